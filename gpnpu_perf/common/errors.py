@@ -1,0 +1,46 @@
+"""The one error family, and notices that do not stop the work."""
+
+import difflib
+import importlib
+import logging
+from collections.abc import Iterable
+from types import ModuleType
+
+log = logging.getLogger("gpnpu_perf")
+
+
+class GpnpuError(Exception):
+    """Bad input. The message names the file, the cause and the remedy."""
+
+
+def notify(message: str) -> None:
+    """Tell the user what was skipped, repaired or assumed."""
+    log.warning("%s", message)
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """A sentence for a misspelt name, with the nearest one or else the choices."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(name, choices, n=1)
+    if nearest:
+        return f"unknown {kind} '{name}'. Did you mean '{nearest[0]}'?"
+    if not choices:
+        return f"unknown {kind} '{name}'. There are none to choose from."
+    return f"unknown {kind} '{name}'. Choose from: {listed(choices, most=20)}."
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    every = list(names)
+    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + rest
+
+
+def import_extra(module: str, extra: str, feature: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise GpnpuError(
+            f"{feature} needs the '{extra}' extra ({error}). "
+            f'In a clone of gpnpu-perf, run: pip install ".[{extra}]"'
+        ) from None

@@ -1,0 +1,25 @@
+"""Versioned TOML files."""
+
+import tomllib
+from typing import Any
+
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.files import PathLike, read_text
+
+
+def read_toml(path: PathLike, newest_version: int) -> dict[str, Any]:
+    """The file's keys, less `version`, which is 1 where the file has none."""
+    try:
+        content = tomllib.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise GpnpuError(
+            f"{path}: not valid TOML: {error}. Write name = value, with straight quotes "
+            'around text and units, as in size = "8MB".'
+        ) from None
+    version = content.pop("version", 1)
+    if str(version) not in map(str, range(1, newest_version + 1)):
+        raise GpnpuError(
+            f"{path}: its version is {version!r}, and this release reads up to "
+            f"{newest_version}. Upgrade gpnpu-perf, or correct the version."
+        )
+    return content

@@ -1,0 +1,184 @@
+"""Tensors and instructions: what a kernel is made of."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from gpnpu_perf.common.errors import GpnpuError
+
+MAX_AMOUNT = 1 << 48
+Amount = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
+Space = Literal["ddr", "ocm", "lrm"]
+Purpose = Literal["input", "constant", "output", "scratch"]
+# A buffered transfer is awaited by the step that uses it; a no-wait one by a barrier.
+Mode = Literal["blocking", "buffered", "no_wait"]
+
+
+class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Tensor(Record, frozen=True):
+    """A named block of one memory. LRM is addressed as one memory across all PEs."""
+
+    name: str
+    space: Space
+    address: Amount
+    nbytes: Amount
+    purpose: Purpose = "scratch"
+    padding: tuple[tuple[Amount, Amount], ...] = ()  # (offset, nbytes) of bytes that don't matter
+
+    def padding_in(self, offset: int, nbytes: int) -> tuple[tuple[int, int], ...]:
+        """The padding inside a range, counted from the range's start."""
+        cut = ((max(at, offset), min(at + size, offset + nbytes)) for at, size in self.padding)
+        return tuple((low - offset, high - low) for low, high in cut if low < high)
+
+
+class View(Record, frozen=True):
+    """Some bytes of a tensor. In loops it moves by one stride per loop, outermost first."""
+
+    tensor: str
+    offset: Amount
+    nbytes: Amount
+    strides: tuple[Amount, ...] = ()
+
+    def part(self, offset: int, nbytes: int) -> "View":
+        if offset < 0 or nbytes < 1 or offset + nbytes > self.nbytes:
+            raise GpnpuError(
+                f"{nbytes:,} B at offset {offset:,} are not inside the {self.nbytes:,} B "
+                f"of '{self.tensor}'. Choose a smaller part."
+            )
+        return View(self.tensor, self.offset + offset, nbytes, self.strides)
+
+    def split(self, count: int) -> list["View"]:
+        """`count` consecutive parts, as equal as whole bytes allow."""
+        if not 1 <= count <= self.nbytes:
+            raise GpnpuError(
+                f"cannot split the {self.nbytes:,} B of '{self.tensor}' into {count} parts. "
+                f"Choose 1 to {self.nbytes:,}."
+            )
+        edges = [self.nbytes * index // count for index in range(count + 1)]
+        return [self.part(edges[i], edges[i + 1] - edges[i]) for i in range(count)]
+
+
+class Step(Record, frozen=True, kw_only=True, tag_field="op"):
+    """An instruction that the core issues."""
+
+    name: str
+    reads: tuple[View, ...] = ()
+    writes: tuple[View, ...] = ()
+    after: tuple[Amount, ...] = ()  # flow ids; each means the latest DMA issued with that id
+    pc: Amount = 0
+    code_bytes: Amount = 0  # steps of no size still need the line that holds their pc
+    source: str = ""  # file:line
+    layer: str = ""  # the network layer that it serves
+    note: str = ""
+
+
+class Transfer(Step, frozen=True, kw_only=True):
+    """One DMA of `reads[i]` to `writes[i]`. Several pairs are adjacent in both memories."""
+
+    flow: Amount = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(view.nbytes for view in self.reads)
+
+
+class Load(Transfer, frozen=True, kw_only=True, tag="load"):
+    """DDR to OCM on the ELS, asynchronous."""
+
+
+class Store(Transfer, frozen=True, kw_only=True, tag="store"):
+    """OCM to DDR on the ELS, asynchronous."""
+
+
+class Read(Transfer, frozen=True, kw_only=True, tag="read"):
+    """OCM to LRM on the PLS, through the in-order QLS."""
+
+    mode: Mode = "blocking"
+
+
+class Write(Transfer, frozen=True, kw_only=True, tag="write"):
+    """LRM to OCM on the PLS."""
+
+    mode: Mode = "blocking"
+
+
+class Compute(Step, frozen=True, kw_only=True, tag="compute"):
+    """`mac` cycles and then `alu` cycles, on the array that the kernel was written for."""
+
+    mac: Amount = 0
+    alu: Amount = 0
+    macs: Amount = 0  # useful multiply-accumulates, for reports only
+
+
+class AllToAll(Step, frozen=True, kw_only=True, tag="all_to_all"):
+    """An exchange between all PEs."""
+
+    cycles: Amount
+
+
+class Wait(Step, frozen=True, kw_only=True, tag="wait"):
+    """Blocks the core until the flows in `after` are complete."""
+
+
+class Barrier(Step, frozen=True, kw_only=True, tag="barrier"):
+    """Blocks the core until every PLS read and write issued so far is complete."""
+
+
+class Fetch(Step, frozen=True, kw_only=True, tag="fetch"):
+    """Does nothing but touch its code, which fills those lines of the instruction cache."""
+
+
+class Enter(Record, frozen=True, tag_field="op", tag="enter"):
+    """Opens a region. Regions nest."""
+
+    name: str
+
+
+class Leave(Record, frozen=True, tag_field="op", tag="leave"):
+    """Closes the innermost open region."""
+
+
+class Loop(Record, frozen=True, tag_field="op", tag="loop"):
+    count: Amount
+    body: "tuple[Instruction, ...]"
+
+
+Instruction = (
+    Load | Store | Read | Write | Compute | AllToAll | Wait | Barrier | Fetch | Enter | Leave | Loop
+)
+
+ROUTES: dict[type[Transfer], tuple[Space, Space]] = {
+    Load: ("ddr", "ocm"),
+    Store: ("ocm", "ddr"),
+    Read: ("ocm", "lrm"),
+    Write: ("lrm", "ocm"),
+}
+
+
+def mnemonic(instruction: Instruction | Step) -> str:
+    return str(instruction.__struct_config__.tag)
+
+
+def blocks(step: Step) -> bool:
+    """Whether the core stays with this step until it is complete."""
+    if isinstance(step, Read | Write):
+        return step.mode == "blocking"
+    return not isinstance(step, Transfer)
+
+
+def base_name(tensor: str) -> str:
+    """The name that a tensor's copies share: 'weights' for 'weights@lrm#2'."""
+    return tensor.partition("@")[0]
+
+
+def written_once(program: Sequence[Instruction]) -> Iterator[Instruction]:
+    """The instructions in program order, with each loop's body once in its place."""
+    for instruction in program:
+        if isinstance(instruction, Loop):
+            yield from written_once(instruction.body)
+        else:
+            yield instruction

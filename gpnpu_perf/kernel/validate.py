@@ -1,0 +1,148 @@
+"""Rules that every kernel obeys, whatever the machine and the timing."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from gpnpu_perf.common.errors import GpnpuError, unknown_name
+from gpnpu_perf.kernel.program import (
+    ROUTES,
+    AllToAll,
+    Compute,
+    Enter,
+    Instruction,
+    Leave,
+    Loop,
+    Step,
+    Tensor,
+    Transfer,
+    View,
+)
+
+MAX_LOOP_DEPTH = 16
+MAX_INSTRUCTIONS = 20_000_000
+MAX_CODE_BYTES = 1 << 26
+
+
+def validate(tensors: Sequence[Tensor], program: Sequence[Instruction]) -> None:
+    named: dict[str, Tensor] = {}
+    for tensor in tensors:
+        if tensor.name in named:
+            raise GpnpuError(f"two tensors are named '{tensor.name}'. Rename one.")
+        _validate_tensor(tensor)
+        named[tensor.name] = tensor
+    executed = _validate_block(program, named, ())
+    if executed > MAX_INSTRUCTIONS:
+        raise GpnpuError(
+            f"it executes {executed:,} instructions, and the limit is {MAX_INSTRUCTIONS:,}. "
+            "Use fewer iterations or larger tiles."
+        )
+
+
+def describe(step: Step) -> str:
+    return f"'{step.name}'" + (f" ({step.source})" if step.source else "")
+
+
+def _validate_tensor(tensor: Tensor) -> None:
+    if tensor.nbytes < 1 or tensor.address < 0:
+        raise GpnpuError(f"tensor '{tensor.name}' needs at least 1 B, at address 0 or above.")
+    if tensor.purpose != "scratch" and tensor.space != "ddr":
+        raise GpnpuError(f"tensor '{tensor.name}' is an {tensor.purpose}, so put it in DDR.")
+    end = 0
+    for offset, nbytes in tensor.padding:
+        if offset < end or nbytes < 1 or offset + nbytes > tensor.nbytes:
+            raise GpnpuError(
+                f"the padding of '{tensor.name}' must be ascending (offset, nbytes) ranges "
+                f"inside its {tensor.nbytes:,} B."
+            )
+        end = offset + nbytes
+
+
+def _validate_block(
+    block: Sequence[Instruction], named: dict[str, Tensor], counts: tuple[int, ...]
+) -> int:
+    """Returns how many instructions the block executes."""
+    executed, open_regions = 0, 0
+    for instruction in block:
+        executed += 1
+        if isinstance(instruction, Step):
+            try:
+                _validate_step(instruction, named, counts)
+            except GpnpuError as error:
+                raise GpnpuError(f"{describe(instruction)}: {error}") from None
+        elif isinstance(instruction, Loop):
+            if instruction.count < 1 or not instruction.body or len(counts) == MAX_LOOP_DEPTH:
+                raise GpnpuError(
+                    f"a loop needs a body, a count of 1 or more, and at most {MAX_LOOP_DEPTH} "
+                    "levels of nesting."
+                )
+            inner = _validate_block(instruction.body, named, (*counts, instruction.count))
+            executed += instruction.count * inner - 1
+        elif isinstance(instruction, Enter):
+            open_regions += 1
+        elif isinstance(instruction, Leave):
+            open_regions -= 1
+            if open_regions < 0:
+                break
+    if open_regions:
+        raise GpnpuError("regions do not pair up. Give each enter a leave in the same block.")
+    return executed
+
+
+def _validate_step(step: Step, named: dict[str, Tensor], counts: tuple[int, ...]) -> None:
+    if step.code_bytes > MAX_CODE_BYTES:
+        raise GpnpuError(f"code_bytes is over the limit of {MAX_CODE_BYTES:,}. Lower it.")
+    if isinstance(step, Transfer):
+        source, target = ROUTES[type(step)]
+        _validate_views(step.reads, source, named, counts)
+        _validate_views(step.writes, target, named, counts)
+        _validate_pairs(step, named)
+    elif isinstance(step, Compute | AllToAll):
+        _validate_views(step.reads + step.writes, "lrm", named, counts)
+    elif step.reads or step.writes:
+        raise GpnpuError("it moves no bytes, so remove its reads and writes.")
+
+
+def _validate_views(
+    views: Sequence[View], space: str, named: dict[str, Tensor], counts: tuple[int, ...]
+) -> None:
+    for view in views:
+        tensor = named.get(view.tensor)
+        if tensor is None:
+            raise GpnpuError(unknown_name("tensor", view.tensor, named))
+        if tensor.space != space:
+            raise GpnpuError(
+                f"'{tensor.name}' is in {tensor.space.upper()}, but this operand must be in "
+                f"{space.upper()}. Data goes DDR, load, OCM, read, LRM, and back by write "
+                "and store."
+            )
+        end = view.offset + view.nbytes
+        if view.strides:
+            if len(view.strides) > len(counts):
+                raise GpnpuError(f"a tile of '{tensor.name}' is used outside its loop.")
+            end += sum(step * (n - 1) for step, n in zip(view.strides, counts, strict=False))
+        if view.offset < 0 or view.nbytes < 1 or end > tensor.nbytes:
+            raise GpnpuError(
+                f"it uses bytes {view.offset:,} to {end:,} of '{tensor.name}', which has "
+                f"{tensor.nbytes:,}. Keep the view inside the tensor, with at least 1 B."
+            )
+
+
+def _validate_pairs(transfer: Transfer, named: dict[str, Tensor]) -> None:
+    sizes = [view.nbytes for view in transfer.reads]
+    if not sizes or sizes != [view.nbytes for view in transfer.writes]:
+        raise GpnpuError(
+            f"it reads {sizes} B and writes {[view.nbytes for view in transfer.writes]} B. "
+            "Give it a source and a target of the same size."
+        )
+    if len(sizes) == 1:
+        return
+    for views in (transfer.reads, transfer.writes):
+        for first, second in pairwise(views):
+            end = named[first.tensor].address + first.offset + first.nbytes
+            if end != named[second.tensor].address + second.offset or (
+                first.strides != second.strides
+            ):
+                raise GpnpuError(
+                    f"'{first.tensor}' and '{second.tensor}' are not adjacent, so one DMA "
+                    "cannot move both. Use two."
+                )

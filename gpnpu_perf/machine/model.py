@@ -1,0 +1,106 @@
+"""A machine's settings, their limits, and the rates that follow from them."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields, replace
+from fractions import Fraction
+from typing import Any
+
+from gpnpu_perf.common import quantities as q
+from gpnpu_perf.common.errors import GpnpuError, unknown_name
+
+
+def _setting(parse: Callable[[object], Any], low: float = 0, high: float = 0) -> Any:
+    return field(metadata={"parse": parse, "range": (low, high) if high else None})
+
+
+@dataclass(frozen=True)
+class Machine:
+    """One GPNPU core. Get one from `load_machine`; `docs/machine.md` explains each setting."""
+
+    name: str = _setting(str)
+    calibrated: bool = _setting(q.parse_switch)
+    clock: int = _setting(q.parse_frequency, 1e6, 9e9)
+    pes: int = _setting(q.parse_count, 1, 1 << 20)
+    macs_per_pe: int = _setting(q.parse_count, 1, 1 << 16)
+    ocm_size: int = _setting(q.parse_size, 1, 1 << 40)
+    lrm_size: int = _setting(q.parse_size, 1, 1 << 30)
+    ddr_axi_width: int = _setting(q.parse_count, 8, 1 << 16)
+    ext_read_bw: int = _setting(q.parse_bandwidth, 1e6, 1e15)
+    ext_write_bw: int = _setting(q.parse_bandwidth, 1e6, 1e15)
+    ddr_efficiency: float = _setting(q.parse_number, 0.01, 2)
+    axi_efficiency: float = _setting(q.parse_number, 0.01, 1)
+    els_slots: int = _setting(q.parse_count, 1, 1 << 16)
+    pls_bytes_per_cycle: float = _setting(q.parse_number, 0.01, 1e6)
+    icache_line_size: int = _setting(q.parse_size, 16, 1 << 30)
+    icache_fill_cycles: int = _setting(q.parse_count, 0, 1 << 24)
+    all_to_all_excludes_pls: bool = _setting(q.parse_switch)
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            given = getattr(self, setting.name)
+            try:
+                value = setting.metadata["parse"](given)
+            except ValueError as expected:
+                raise GpnpuError(f"{setting.name} is {given!r}, but must be {expected}.") from None
+            limits = setting.metadata["range"]
+            if limits and not limits[0] <= value <= limits[1]:
+                low, high = (f"{limit:,.2f}".removesuffix(".00") for limit in limits)
+                raise GpnpuError(f"{setting.name} is {given!r}, but must be {low} to {high}.")
+            object.__setattr__(self, setting.name, value)
+        if self.ddr_axi_width % 8:
+            raise GpnpuError(
+                f"ddr_axi_width is {self.ddr_axi_width}, but must be bits in whole bytes, "
+                "such as 128 or 256."
+            )
+
+    def with_settings(self, **settings: object) -> "Machine":
+        """A copy with some settings changed, as in `with_settings(ocm_size="4MB")`."""
+        changes: dict[str, Any] = {}
+        for key, value in settings.items():
+            changes[setting_name(key)] = value
+        return replace(self, **changes)
+
+    def settings(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def peaks(self) -> dict[str, Any]:
+        """The limits that a trace carries for its reports, in bytes a cycle."""
+        return {
+            "read_peak": float(self.read_rate),
+            "write_peak": float(self.write_rate),
+            "on_chip_peak": float(self.pls_rate),
+            "bus_peak": float(self.bus_rate),
+            "memory_read_peak": float(self.memory_rate(self.ext_read_bw)),
+            "memory_write_peak": float(self.memory_rate(self.ext_write_bw)),
+            "queue_slots": self.els_slots,
+        }
+
+    @property
+    def read_rate(self) -> Fraction:
+        """Bytes a cycle from DDR: the slower of the memory and the bus."""
+        return min(self.memory_rate(self.ext_read_bw), self.bus_rate)
+
+    @property
+    def write_rate(self) -> Fraction:
+        return min(self.memory_rate(self.ext_write_bw), self.bus_rate)
+
+    @property
+    def bus_rate(self) -> Fraction:
+        return Fraction(self.ddr_axi_width, 8) * Fraction(str(self.axi_efficiency))
+
+    @property
+    def pls_rate(self) -> Fraction:
+        return Fraction(str(self.pls_bytes_per_cycle))
+
+    def memory_rate(self, bandwidth: int) -> Fraction:
+        """Bytes a cycle that a memory of this nominal bandwidth achieves on a wide enough bus."""
+        return Fraction(bandwidth, self.clock) * Fraction(str(self.ddr_efficiency))
+
+
+def setting_name(typed: str) -> str:
+    """The setting that `typed` means, whatever its case, with dashes or underscores."""
+    name = typed.strip().lower().replace("-", "_")
+    known = [setting.name for setting in fields(Machine)]
+    if name not in known:
+        raise GpnpuError(unknown_name("machine setting", typed, known))
+    return name

@@ -1,0 +1,75 @@
+"""Counters per region: where the core's cycles went, and what it moved."""
+
+from typing import Any
+
+import numpy as np
+
+from gpnpu_perf.kernel import program as p
+from gpnpu_perf.sim.engine import WaitKind
+from gpnpu_perf.sim.execution import CAUSES, Execution
+from gpnpu_perf.timeline import Array
+
+FORMAT_VERSION = 1
+_CATEGORIES = dict(zip(CAUSES, ("data_external", "data_internal", *CAUSES[2:]), strict=True))
+_BYTES = {"ddr_read": p.Load, "ddr_write": p.Store, "ocm_read": p.Read, "ocm_write": p.Write}
+
+
+def profile_of(run: Execution) -> dict[str, Any]:
+    """A region's categories add up to its cycles. Bytes count where they are issued."""
+    totals = {
+        group: {name: np.concatenate([[0], np.cumsum(column)]) for name, column in columns.items()}
+        for group, columns in _counters(run).items()
+    }
+
+    def between(first: int, stop: int) -> dict[str, dict[str, int]]:
+        return {
+            group: {name: int(total[stop] - total[first]) for name, total in columns.items()}
+            for group, columns in totals.items()
+        }
+
+    regions = []
+    for enter, leave in zip(*run.stream.regions, strict=True):
+        region = run.stream.instructions[run.stream.order[enter]]
+        assert isinstance(region, p.Enter)
+        start, end = int(run.times.reached[enter]), int(run.times.reached[leave])
+        span = {"name": region.name, "start_cycle": start, "end_cycle": end, "cycles": end - start}
+        regions.append(span | between(enter, leave))
+    return {
+        "format": "gpnpu-profile",
+        "version": FORMAT_VERSION,
+        "kernel": run.kernel.name,
+        "machine": run.machine.settings(),
+        "cycles": run.times.cycles,
+        **between(0, len(run.stream.order) + 1),
+        "regions": regions,
+    }
+
+
+def _counters(run: Execution) -> dict[str, dict[str, Array]]:
+    """Each counter per step, with one more entry for the drain after the last step."""
+    stream, times, stalls = run.stream, run.times, run.times.stalls
+
+    def of_steps(values: Array) -> Array:
+        return np.append(values, 0).astype(np.int64)
+
+    def of_stalls(values: Array) -> Array:
+        column = np.zeros(len(stream.order) + 1, np.int64)
+        np.add.at(column, stalls.step, values)
+        return column
+
+    busy, stalled = times.end - times.start, stalls.end - stalls.start
+    blocked = {name: of_stalls(stalled * (run.causes == i)) for i, name in enumerate(CAUSES)}
+    return {
+        "categories": {
+            "mac": of_steps(run.mac_cycles),
+            "alu": of_steps(busy * stream.is_a(p.Compute) - run.mac_cycles),
+            "all_to_all": of_steps(busy * stream.is_a(p.AllToAll)),
+            **{_CATEGORIES[cause]: column for cause, column in blocked.items()},
+        },
+        "stalls": blocked,
+        "bytes": {name: of_steps(stream.nbytes * stream.is_a(k)) for name, k in _BYTES.items()},
+        "counts": {
+            "instructions": of_steps(stream.is_a(p.Step)),
+            "instruction_fills": of_stalls(stalls.kind == WaitKind.FETCH),
+        },
+    }

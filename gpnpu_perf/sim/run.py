@@ -1,0 +1,46 @@
+"""One simulation, and what can be asked of it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+from gpnpu_perf.common.errors import GpnpuError, unknown_name
+from gpnpu_perf.kernel import Kernel
+from gpnpu_perf.machine import Machine
+from gpnpu_perf.sim.engine import schedule
+from gpnpu_perf.sim.execution import Execution
+from gpnpu_perf.sim.profile import profile_of
+from gpnpu_perf.sim.stream import stream_of
+from gpnpu_perf.sim.tracing import timeline_of
+from gpnpu_perf.timeline import Timeline
+
+Level = Literal["coarse", "standard", "full"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The result of `simulate`. Pass it wherever a trace is wanted."""
+
+    cycles: int
+    kernel: Kernel
+    machine: Machine = field(repr=False)
+    level: Level
+    _execution: Execution = field(repr=False)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return timeline_of(self._execution, self.level)
+
+    def profile(self) -> dict[str, Any]:
+        """Counters for the whole run and for each region, ready for JSON."""
+        return profile_of(self._execution)
+
+
+def simulate(kernel: Kernel, machine: Machine, level: Level = "standard") -> Run:
+    if level not in LEVELS:
+        raise GpnpuError(unknown_name("timeline level", level, LEVELS))
+    kernel.require_fit(machine)
+    stream = stream_of(kernel)
+    times = schedule(stream, kernel, machine)
+    return Run(times.cycles, kernel, machine, level, Execution(kernel, machine, stream, times))

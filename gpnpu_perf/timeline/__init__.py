@@ -1,0 +1,37 @@
+"""The columnar model: lanes, slices, flows, counters and metadata."""
+
+from gpnpu_perf.timeline.args import ArgBlock, Args, Array, Column, Kind
+from gpnpu_perf.timeline.loops.strings import StringPool
+from gpnpu_perf.timeline.model import (
+    SIMULATOR,
+    UNFINISHED,
+    Core,
+    Counters,
+    Flows,
+    Lane,
+    Process,
+    Role,
+    Slices,
+    Timeline,
+    is_transfer,
+)
+
+__all__ = [
+    "SIMULATOR",
+    "UNFINISHED",
+    "ArgBlock",
+    "Args",
+    "Array",
+    "Column",
+    "Core",
+    "Counters",
+    "Flows",
+    "Kind",
+    "Lane",
+    "Process",
+    "Role",
+    "Slices",
+    "StringPool",
+    "Timeline",
+    "is_transfer",
+]

@@ -1,0 +1,53 @@
+"""Where slices go when a lane is drawn or written: overlapping ones get rows of their own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpnpu_perf.timeline.args import Array
+from gpnpu_perf.timeline.loops.rows import ALONE, FIRST, NESTS, pack_rows
+from gpnpu_perf.timeline.model import UNFINISHED, Role, Timeline, is_transfer
+
+FOREVER = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Layout:
+    order: Array  # slices by start, longest first
+    row: Array  # per slice; row n is lane n's first, and further rows follow the lanes
+    parent: Array  # per slice: the slice that encloses it on its row, or -1
+    depth: Array
+    row_lane: Array  # per row
+
+
+def lay_out(timeline: Timeline) -> Layout:
+    """Rows in which slices nest properly. Transfers and queue entries never nest."""
+    return _pack(timeline, timeline.slices.start, timeline.slices.end, np.empty(0, np.int64))
+
+
+def lay_out_in_ns(timeline: Timeline, unambiguous: Array) -> Layout:
+    """Like `lay_out` on rounded times; `unambiguous` slices start alone on their row."""
+    start = timeline.to_ns(timeline.slices.start)
+    return _pack(timeline, start, timeline.ends_in_ns(), unambiguous)
+
+
+def by_start(start: Array, end: Array) -> Array:
+    """The order by start, then longest first. Only the ties pay for the second key."""
+    order = np.argsort(start, kind="stable")
+    same = np.diff(start[order]) == 0
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same)) if same.any() else None
+    if tied is not None:
+        members = order[tied]
+        order[tied] = members[np.lexsort((-end[members], start[members]))]
+    return order
+
+
+def _pack(timeline: Timeline, start: Array, end: Array, unambiguous: Array) -> Layout:
+    slices = timeline.slices
+    end = np.where(end == UNFINISHED, FOREVER, end)
+    alone = is_transfer(slices.role) | (slices.role == Role.QUEUED)
+    manner = np.where(alone, np.int8(ALONE), np.int8(NESTS))
+    manner[unambiguous] |= FIRST
+    order = by_start(start, end)
+    columns = (memoryview(column) for column in (order, slices.lane, start, end, manner))
+    return Layout(order, *pack_rows(*columns, len(timeline.lanes)))

@@ -1,0 +1,1 @@
+"""Per-event loops in Cython's pure-Python mode: compiled where possible, and policy-free."""

@@ -1,0 +1,30 @@
+"""Compiles the per-event loops, and ships `queries/` inside the package."""
+
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, find_packages, setup
+
+loops = [
+    Extension(".".join(source.with_suffix("").parts), [source.as_posix()])
+    for source in sorted(Path("gpnpu_perf").glob("*/loops/[a-z]*.py"))
+]
+extensions = cythonize(
+    loops,
+    build_dir="build",
+    compiler_directives={
+        "language_level": 3,
+        "boundscheck": True,
+        "wraparound": False,
+        "initializedcheck": False,
+    },
+)
+for extension in extensions:
+    extension.optional = True  # without a C compiler the same source runs as Python
+
+setup(
+    packages=[*find_packages(include=["gpnpu_perf*"]), "gpnpu_perf.queries"],
+    package_dir={"gpnpu_perf.queries": "queries"},
+    ext_modules=extensions,
+    options={"build_ext": {"parallel": 2}},
+)
