@@ -1,0 +1,90 @@
+"""Where each buffer lives: in LRM or OCM if there is room, and otherwise in DDR."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.compiler.layers import Buffer, Layer
+from gpnpu_perf.kernel.program import Space
+from gpnpu_perf.machine import Machine
+
+MAX_PIECE_BYTES = 128 * 1024
+MIN_PIECE_BYTES = 4 * 1024
+STORE_SLOTS = 2
+# With the stores, the most loads fill the published machine's 8 descriptors and never block on it.
+MIN_LOAD_SLOTS, MAX_LOAD_SLOTS = 2, 6
+MIN_OCM_BYTES = 2 * (MIN_LOAD_SLOTS + STORE_SLOTS) * MIN_PIECE_BYTES
+MIN_LRM_BYTES_PER_PE, MIN_LRM_BYTES = 64, 16 * 1024
+
+
+@dataclass(frozen=True)
+class Memory:
+    """OCM starts with the slots that DDR traffic passes through. LRM ends with room for tiles."""
+
+    piece: int  # the bytes of a slot, and so the most that one transfer moves
+    load_slots: int
+    tile_space: range
+    homes: dict[Buffer, tuple[Space, int]]  # with the address; all other buffers are in DDR
+
+    def space_of(self, buffer: Buffer) -> Space:
+        return self.homes[buffer][0] if buffer in self.homes else "ddr"
+
+
+def plan_memory(layers: list[Layer], machine: Machine) -> Memory:
+    _require_room(machine)
+    staging = min(machine.ocm_size // 2, (MAX_LOAD_SLOTS + STORE_SLOTS) * MAX_PIECE_BYTES)
+    piece = min(staging // (MIN_LOAD_SLOTS + STORE_SLOTS), MAX_PIECE_BYTES)
+    lrm = machine.pes * machine.lrm_size
+    lives = _lifetimes(layers)
+    homes: dict[Buffer, tuple[Space, int]] = {}
+    rooms: dict[Space, range] = {"lrm": range(lrm // 4), "ocm": range(staging, machine.ocm_size)}
+    for space, room in rooms.items():
+        for buffer, offset in _stack((one for one in lives if one not in homes), lives).items():
+            if offset + buffer.nbytes <= len(room):
+                homes[buffer] = (space, room.start + offset)
+    return Memory(piece, staging // piece - STORE_SLOTS, range(lrm // 4, lrm), homes)
+
+
+def _require_room(machine: Machine) -> None:
+    per_pe = max(MIN_LRM_BYTES_PER_PE, -(-MIN_LRM_BYTES // machine.pes))
+    demands = [
+        ("OCM", MIN_OCM_BYTES, machine.ocm_size, "--ocm-size"),
+        ("LRM per PE", per_pe, machine.lrm_size, "lrm_size"),
+    ]
+    for memory, needed, available, setting in demands:
+        if available < needed:
+            raise GpnpuError(
+                f"machine '{machine.name}' is too small: it has {available:,} B of {memory}, "
+                f"and streaming a layer takes at least {needed:,} B. Raise {setting}."
+            )
+
+
+def _lifetimes(layers: list[Layer]) -> dict[Buffer, tuple[int, int]]:
+    """Per activation, the layer that writes it and the last that reads it."""
+    lives: dict[Buffer, tuple[int, int]] = {}
+    for index, layer in enumerate(layers):
+        lives |= {one: (lives[one][0], index) for one in layer.reads if one in lives}
+        lives |= {one: (index, index) for one in layer.writes if one.purpose == "scratch"}
+    return lives
+
+
+def _stack(buffers: Iterable[Buffer], lives: dict[Buffer, tuple[int, int]]) -> dict[Buffer, int]:
+    """Offsets in a memory without end, smallest buffer first.
+
+    A real memory takes the buffers that end inside it. So a larger one holds all that a smaller
+    one does, and fragmentation can spill a buffer but never overflow the memory.
+    """
+    offsets: dict[Buffer, int] = {}
+    live_in: dict[int, list[tuple[int, int]]] = {}
+    for buffer in sorted(buffers, key=lambda one: one.nbytes):
+        born, dies = lives[buffer]
+        during = [live_in.setdefault(index, []) for index in range(born, dies + 1)]
+        offset = 0
+        for start, end in sorted({taken for ranges in during for taken in ranges}):
+            if start - offset >= buffer.nbytes:
+                break
+            offset = max(offset, end)
+        offsets[buffer] = offset
+        for ranges in during:
+            ranges.append((offset, offset + buffer.nbytes))
+    return offsets

@@ -1,0 +1,110 @@
+"""The operators that the compiler knows, and how much work each is."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Kind(Enum):
+    PRODUCT = auto()  # runs on the MACs
+    WINDOW = auto()  # each output looks at a neighbourhood of a map
+    REDUCE = auto()  # works along whole rows of its input
+    ELEMENTWISE = auto()
+    MOVE = auto()  # rearranges its inputs
+    SELECT = auto()  # reads only as much of its first input as it outputs
+    ALIAS = auto()  # another name for the same bytes
+
+
+@dataclass(frozen=True)
+class Operator:
+    kind: Kind
+    steps: int = 0  # simple ALU operations per element
+    functions: int = 0  # divisions, roots and transcendental functions per element
+    data_inputs: int | None = None  # the inputs after these only configure it
+
+
+def _each(names: str, operator: Operator) -> dict[str, Operator]:
+    return dict.fromkeys(names.split(), operator)
+
+
+OPERATORS = {
+    **_each("Conv ConvTranspose Gemm MatMul MatMulNBits", Operator(Kind.PRODUCT)),
+    **_each("MaxPool AveragePool LpPool", Operator(Kind.WINDOW, 1)),
+    **_each("Resize Upsample", Operator(Kind.WINDOW, 1, data_inputs=1)),
+    "LRN": Operator(Kind.WINDOW, 1, 1),
+    **_each(
+        "GlobalAveragePool GlobalMaxPool GlobalLpPool ArgMax ArgMin CumSum ReduceMax ReduceMin "
+        "ReduceMean ReduceSum ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum",
+        Operator(Kind.REDUCE, 1, data_inputs=1),
+    ),
+    **_each("Softmax LogSoftmax ReduceLogSumExp", Operator(Kind.REDUCE, 4, 1, data_inputs=1)),
+    **_each(
+        "LayerNormalization InstanceNormalization GroupNormalization MeanVarianceNormalization",
+        Operator(Kind.REDUCE, 7),
+    ),
+    **_each("RMSNormalization LpNormalization DynamicQuantizeLinear", Operator(Kind.REDUCE, 4)),
+    **_each(
+        "Add Sub Mul Sum Mean Max Min Neg Abs Sign Floor Ceil Round Relu Where Cast Not And Or "
+        "Xor Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf BitShift BitwiseAnd "
+        "BitwiseOr BitwiseXor BitwiseNot ThresholdedRelu",
+        Operator(Kind.ELEMENTWISE, 1),
+    ),
+    **_each("Clip CastLike Trilu QuantizeLinear", Operator(Kind.ELEMENTWISE, 1, data_inputs=1)),
+    **_each("LeakyRelu PRelu Shrink", Operator(Kind.ELEMENTWISE, 2)),
+    "BatchNormalization": Operator(Kind.ELEMENTWISE, 2, data_inputs=3),  # a scale and a shift
+    **_each("HardSigmoid HardSwish", Operator(Kind.ELEMENTWISE, 3)),
+    **_each(
+        "Div Mod Pow Sqrt Reciprocal Exp Log Erf Sigmoid Tanh Sin Cos Tan Asin Acos Atan Sinh "
+        "Cosh Asinh Acosh Atanh Softsign",
+        Operator(Kind.ELEMENTWISE, 0, 1),
+    ),
+    **_each("Gelu Elu Selu Celu Swish", Operator(Kind.ELEMENTWISE, 3, 1)),
+    **_each("Softplus Mish", Operator(Kind.ELEMENTWISE, 2, 2)),
+    **_each("Concat ScatterND ScatterElements", Operator(Kind.MOVE, 1)),
+    **_each(
+        "Transpose Split Pad Expand Tile DepthToSpace SpaceToDepth",
+        Operator(Kind.MOVE, 1, data_inputs=1),
+    ),
+    **_each("Gather GatherElements GatherND", Operator(Kind.SELECT, 1)),
+    "Slice": Operator(Kind.SELECT, 1, data_inputs=1),
+    # Whatever uses a dequantized tensor reads the narrow one.
+    **_each(
+        "Reshape Flatten Squeeze Unsqueeze Identity Dropout DequantizeLinear",
+        Operator(Kind.ALIAS, data_inputs=1),
+    ),
+}
+UNKNOWN = Operator(Kind.ELEMENTWISE, 1)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A quantized or vendor form of a plain operator."""
+
+    op: str
+    inputs: slice | tuple[int, ...]  # those that the plain operator takes
+    result: int | str = 0  # the input whose type the output has, or a type's name
+
+
+_MICROSOFT = {
+    "QuantizeLinear": Variant("QuantizeLinear", (0,), 2),
+    "DequantizeLinear": Variant("DequantizeLinear", (0,), 1),
+    "QGemm": Variant("Gemm", (0, 3, 6), 8),
+    "QLinearAdd": Variant("Add", (0, 3)),
+    "QLinearMul": Variant("Mul", (0, 3)),
+    "QLinearWhere": Variant("Where", (0, 1, 4), 1),
+    "QLinearConcat": Variant("Concat", slice(2, None, 3), 1),
+    **{
+        f"QLinear{op}": Variant(op, (0,))
+        for op in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
+    },
+    "DynamicQuantizeMatMul": Variant("MatMul", (0, 1)),
+    "MatMulIntegerToFloat": Variant("MatMul", (0, 1), 2),
+    "MatMulNBits": Variant("MatMulNBits", (0, 1, 2)),
+    **dict.fromkeys(("Gelu", "FastGelu", "BiasGelu", "QuickGelu"), Variant("Gelu", (0, 1))),
+}
+VARIANTS = {
+    "QLinearConv": Variant("Conv", (0, 3, 8), 7),
+    "QLinearMatMul": Variant("MatMul", (0, 3), 7),
+    "ConvInteger": Variant("Conv", (0, 1), "INT32"),
+    "MatMulInteger": Variant("MatMul", (0, 1), "INT32"),
+    **{f"com.microsoft.{name}": variant for name, variant in _MICROSOFT.items()},
+}

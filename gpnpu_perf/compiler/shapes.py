@@ -1,0 +1,233 @@
+"""The shape and type of every tensor, node by node.
+
+ONNX's whole-graph inference stops at a computed shape or a vendor's operator. So each node is
+inferred alone, and a small constant is evaluated only when a shape turns out to depend on it.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx.shape_inference import infer_node_outputs
+
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.compiler.graph import Value
+from gpnpu_perf.compiler.operators import OPERATORS, UNKNOWN, VARIANTS, Kind
+
+DAMAGED = "Check the file, or export the model again."
+MAX_FOLDED_ELEMENTS = 1 << 16
+_Type = tuple[int, tuple[int, ...]]  # ONNX's element type, and the shape
+_UNNUMBERED_BITS = {"FLOAT": 32, "DOUBLE": 64, "BOOL": 8}
+_KEEPS_WIDTH = (Kind.ALIAS, Kind.MOVE, Kind.SELECT)
+
+
+def plain_form(node: NodeProto) -> tuple[str, list[str]]:
+    """The operator and inputs that a node has, leaving quantization aside."""
+    variant = VARIANTS.get(_qualified(node))
+    if variant is None or any(a.name == "channels_last" and a.i for a in node.attribute):
+        return _qualified(node), list(node.input)
+    if isinstance(variant.inputs, slice):
+        return variant.op, node.input[variant.inputs]
+    return variant.op, [node.input[at] for at in variant.inputs if at < len(node.input)]
+
+
+def attributes_of(node: NodeProto) -> dict[str, Any]:
+    simple = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.STRING)
+    usable = (a for a in node.attribute if a.type in simple and not a.ref_attr_name)
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in usable}
+
+
+class Shapes:
+    def __init__(
+        self, model: onnx.ModelProto, folder: Path, dims: dict[str, int], varying: set[str]
+    ) -> None:
+        self.values: dict[str, Value] = {}
+        self._folder, self._dims, self._varying = folder, dims, varying
+        self._opsets = {_domain(opset.domain): opset.version for opset in model.opset_import}
+        graph = model.graph
+        self._declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
+        self._stored = {tensor.name: tensor for tensor in graph.initializer}
+        self._types: dict[str, _Type] = {}
+        self._makers: dict[str, NodeProto] = {}
+        self._contents: dict[str, Any] = {}
+        for tensor in graph.initializer:
+            self._add(tensor.name, (tensor.data_type, tuple(tensor.dims)))
+        for sparse in graph.sparse_initializer:
+            self._add(sparse.values.name, (sparse.values.data_type, tuple(sparse.dims)))
+
+    def add_input(self, value: onnx.ValueInfoProto) -> None:
+        found = self._static(value.type)
+        if found is None:
+            raise GpnpuError(
+                f"input '{value.name}' is not a tensor with a shape. Export the model with one."
+            )
+        self._add(value.name, found)
+
+    def infer(self, node: NodeProto) -> None:
+        op, inputs = plain_form(node)
+        try:
+            found = self._inferred(node) if op == _qualified(node) else self._of_variant(node)
+        except Exception as error:  # ONNX raises many types, and none means more than this
+            if op in OPERATORS:
+                raise GpnpuError(self._invalid(node, error)) from None
+            found = {}
+        for name in filter(None, node.output):
+            self._makers[name] = node
+            self._add(name, found.get(name) or self._assumed(node, name))
+            keeps_width = OPERATORS.get(op, UNKNOWN).kind in _KEEPS_WIDTH
+            if keeps_width and name not in self._varying and inputs[0]:
+                shape, source = self.values[name].shape, self.values[inputs[0]]
+                self.values[name] = Value(name, shape, source.bits, source.is_float, True)
+
+    def _add(self, name: str, found: _Type) -> None:
+        element, shape = found
+        kind = (
+            TensorProto.DataType.Name(element) if element in TensorProto.DataType.values() else ""
+        )
+        number = re.search(r"\d+", kind)
+        bits = int(number[0]) if number else _UNNUMBERED_BITS.get(kind)
+        if bits is None or min(shape, default=0) < 0:
+            raise GpnpuError(
+                f"tensor '{name}' has type {kind or element} and shape {list(shape)}, which no "
+                "array can hold. Check the input sizes, and that the model is numeric."
+            )
+        self._types[name] = found
+        is_float = "FLOAT" in kind or kind == "DOUBLE"
+        self.values[name] = Value(name, shape, bits, is_float, name not in self._varying)
+
+    def _inferred(self, node: NodeProto) -> dict[str, _Type | None]:
+        types = {name: self._types[name] for name in node.input if name}
+        found = self._ask_onnx(node, types, {})
+        if not all(found.get(name) for name in node.output if name):
+            known = ((name, self._content(name)) for name in types)
+            data = {name: numpy_helper.from_array(c) for name, c in known if c is not None}
+            found = self._ask_onnx(node, types, data)
+        if node.op_type == "Reshape" and (result := found.get(node.output[0])):
+            if np.prod(result[1], dtype=object) != self.values[node.input[0]].elements:
+                raise ValueError(f"they do not fill the shape {list(result[1])}")
+        return found
+
+    def _of_variant(self, node: NodeProto) -> dict[str, _Type | None]:
+        op, inputs = plain_form(node)
+        shapes = {name: self._types[name][1] for name in inputs if name}
+        if op == "MatMulNBits":
+            shape = (*shapes[inputs[0]][:-1], int(attributes_of(node)["N"]))
+        elif OPERATORS[op].kind in (Kind.ELEMENTWISE, Kind.ALIAS):
+            shape = np.broadcast_shapes(*shapes.values())
+        else:
+            plain = helper.make_node(op, inputs, node.output[:1])
+            accepted = onnx.defs.get_schema(op, self._opsets[""]).attributes
+            plain.attribute.extend(a for a in node.attribute if a.name in accepted)
+            floats: dict[str, _Type] = {n: (TensorProto.FLOAT, s) for n, s in shapes.items()}
+            result = self._ask_onnx(plain, floats, {}).get(node.output[0])
+            if result is None:
+                return {}
+            shape = result[1]
+        return {node.output[0]: (self._result_type(node), shape)}
+
+    def _result_type(self, node: NodeProto) -> int:
+        result = VARIANTS[_qualified(node)].result
+        if isinstance(result, str):
+            return int(TensorProto.DataType.Value(result))
+        if result < len(node.input) and node.input[result]:
+            return self._types[node.input[result]][0]
+        return TensorProto.UINT8 if node.op_type == "QuantizeLinear" else TensorProto.FLOAT
+
+    def _ask_onnx(
+        self, node: NodeProto, types: dict[str, _Type], data: dict[str, TensorProto]
+    ) -> dict[str, _Type | None]:
+        domain = _domain(node.domain)
+        schema = onnx.defs.get_schema(node.op_type, self._opsets[domain], domain)
+        protos = {name: helper.make_tensor_type_proto(*found) for name, found in types.items()}
+        opsets = [helper.make_opsetid(domain, self._opsets[domain])]
+        results = infer_node_outputs(schema, node, protos, data, opset_imports=opsets)
+        return {name: self._static(result) for name, result in results.items()}
+
+    def _assumed(self, node: NodeProto, name: str) -> _Type:
+        """Where inference fails: what the file declares, or else the largest input's type."""
+        if name in self._declared and (declared := self._static(self._declared[name])):
+            return declared
+        operator = OPERATORS.get(plain_form(node)[0])
+        inputs = [self.values[name] for name in node.input if name]
+        if inputs and (
+            not operator or operator.kind is Kind.ELEMENTWISE or node.op_type == "Dropout"
+        ):
+            largest = max(inputs, key=lambda value: (not value.is_constant, value.elements))
+            return self._types[largest.name]
+        raise GpnpuError(
+            f"the shape that {_described(node)} outputs depends on the input's contents, or on "
+            "external data that is missing. Export the model with fixed shapes, or put its data "
+            "file beside it."
+        )
+
+    def _static(self, proto: TypeProto) -> _Type | None:
+        tensor = proto.tensor_type
+        sizes = [
+            dim.dim_value if dim.HasField("dim_value") else self._dims.get(dim.dim_param)
+            for dim in tensor.shape.dim
+        ]
+        if not tensor.HasField("shape") or None in sizes:
+            return None
+        return tensor.elem_type, tuple(size or 0 for size in sizes)
+
+    def _content(self, name: str) -> Any:
+        """The elements of a small constant, or None."""
+        if name not in self._contents:
+            self._contents[name] = None
+            value = self.values[name]
+            if value.is_constant and value.elements <= MAX_FOLDED_ELEMENTS:
+                with suppress(Exception):  # a shape that stays unknown is reported by its user
+                    self._evaluate(name)
+        return self._contents[name]
+
+    def _evaluate(self, name: str) -> None:
+        if name in self._stored:
+            self._contents[name] = numpy_helper.to_array(self._stored[name], str(self._folder))
+            return
+        node = self._makers[name]
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            results = [numpy_helper.to_array(node.attribute[0].t, str(self._folder))]
+        elif node.op_type in ("Shape", "Size"):
+            source, limits = self.values[node.input[0]], attributes_of(node)
+            sizes = source.shape[limits.get("start") : limits.get("end")]
+            results = [np.array(sizes if node.op_type == "Shape" else source.elements, np.int64)]
+        else:
+            results = self._run(node)
+        self._contents.update(zip(node.output, map(np.asarray, results), strict=False))
+
+    def _run(self, node: NodeProto) -> list[Any]:
+        from onnx.reference import ReferenceEvaluator
+
+        feeds = {name: self._content(name) for name in node.input if name}
+        if any(content is None for content in feeds.values()) or node.op_type in ("Loop", "Scan"):
+            return []
+        inputs, outputs = (_untyped(names) for names in (list(feeds), node.output))
+        graph = helper.make_graph([node], "constant", inputs, outputs)
+        return list(ReferenceEvaluator(graph, opsets=self._opsets).run(None, feeds))
+
+    def _invalid(self, node: NodeProto, error: Exception) -> str:
+        shapes = ", ".join(str(list(self._types[name][1])) for name in node.input if name)
+        cause = re.sub(r"\[\w+Error\] ", "", str(error).strip().partition("\n")[0]).rstrip(".")
+        remedy = "Check the sizes given with --dim." if self._dims else DAMAGED
+        return f"{_described(node)} is not valid for inputs of shape {shapes} ({cause}). {remedy}"
+
+
+def _untyped(names: Sequence[str]) -> list[onnx.ValueInfoProto]:
+    return [helper.make_empty_tensor_value_info(name) for name in names]
+
+
+def _domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def _qualified(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if _domain(node.domain) else str(node.op_type)
+
+
+def _described(node: NodeProto) -> str:
+    return f"{node.op_type} node '{node.name or node.output[0]}'"
