@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from gpnpu_perf.kernel.program import Read, Step, Transfer, View, Write, blocks
+from gpnpu_perf.kernel.program import Step, Transfer, View, blocks, is_no_wait
 from gpnpu_perf.kernel.ranges import RangeMap
 
 
@@ -29,8 +29,7 @@ class FlowTracker:
                 yield max(flow for _, _, flow in pieces)
 
     def record(self, step: Step) -> None:
-        joined_by_barrier = isinstance(step, Read | Write) and step.mode == "no_wait"
-        flow = step.flow if isinstance(step, Transfer) and not joined_by_barrier else 0
+        flow = step.flow if isinstance(step, Transfer) and not is_no_wait(step) else 0
         self._kinds[flow] = type(step)
         for view in step.writes:
             self._fills[view.tensor].assign(*self._extent(view), flow)

@@ -24,6 +24,8 @@ class Kernel:
     notes: tuple[str, ...] = ()  # shown with every run
 
     def __post_init__(self) -> None:
+        for sequence in ("tensors", "program", "notes"):
+            object.__setattr__(self, sequence, tuple(getattr(self, sequence)))
         try:
             if self.pes < 1 or self.macs_per_pe < 1:
                 raise GpnpuError("pes and macs_per_pe must be at least 1.")
@@ -70,3 +72,8 @@ class Kernel:
     def _highest(self, space: Space) -> str:
         placed = (tensor for tensor in self.tensors if tensor.space == space)
         return max(placed, key=lambda tensor: tensor.address + tensor.nbytes).name
+
+
+def capacity(machine: Machine, space: Space) -> int:
+    """The bytes of an on-chip memory, over all PEs."""
+    return machine.ocm_size if space == "ocm" else machine.lrm_size * machine.pes

@@ -88,4 +88,11 @@ class Order:
 
 
 def _merge(a: Clock, b: Clock) -> Clock:
-    return tuple(map(max, a, b))
+    # Spelt out for speed: it runs a few times for every step.
+    (a0, a1, a2, a3), (b0, b1, b2, b3) = a, b
+    return (
+        a0 if a0 > b0 else b0,
+        a1 if a1 > b1 else b1,
+        a2 if a2 > b2 else b2,
+        a3 if a3 > b3 else b3,
+    )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec.structs import replace
 
 from gpnpu_perf.kernel.order import Order
-from gpnpu_perf.kernel.program import Instruction, Loop, Space, Step, Tensor, written_once
+from gpnpu_perf.kernel.program import ON_CHIP, Instruction, Loop, Step, Tensor, written_once
 
 Lifetime = tuple[int, int]
 
@@ -49,8 +49,7 @@ def place(
     """Give every tensor that is not pinned an address. DDR is filled in the order given."""
     lives = lifetimes(program)
     addresses = _place_in_ddr([t for t in tensors if t.space == "ddr"], pinned)
-    on_chip: tuple[Space, ...] = ("ocm", "lrm")
-    for space in on_chip:
+    for space in ON_CHIP:
         used = [t for t in tensors if t.space == space and t.name in lives]
         addresses |= _place_by_lifetime(used, lives, pinned)
     return tuple(replace(t, address=addresses.get(t.name, t.address)) for t in tensors)

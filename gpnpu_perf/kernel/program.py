@@ -10,6 +10,7 @@ from gpnpu_perf.common.errors import GpnpuError
 MAX_AMOUNT = 1 << 48
 Amount = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
 Space = Literal["ddr", "ocm", "lrm"]
+ON_CHIP: tuple[Space, ...] = ("ocm", "lrm")
 Purpose = Literal["input", "constant", "output", "scratch"]
 # A buffered transfer is awaited by the step that uses it; a no-wait one by a barrier.
 Mode = Literal["blocking", "buffered", "no_wait"]
@@ -33,6 +34,10 @@ class Tensor(Record, frozen=True):
         """The padding inside a range, counted from the range's start."""
         cut = ((max(at, offset), min(at + size, offset + nbytes)) for at, size in self.padding)
         return tuple((low - offset, high - low) for low, high in cut if low < high)
+
+    def padding_spans(self, origin: int) -> list[tuple[int, int]]:
+        """The padding as (low, high), if the tensor's first byte is numbered `origin`."""
+        return [(origin + at, origin + at + size) for at, size in self.padding]
 
 
 class View(Record, frozen=True):
@@ -165,7 +170,7 @@ def mnemonic(instruction: Instruction | Step) -> str:
 
 def blocks(step: Step) -> bool:
     """Whether the core stays with this step until it is complete."""
-    if isinstance(step, Read | Write):
+    if isinstance(step, (Read, Write)):
         return step.mode == "blocking"
     return not isinstance(step, Transfer)
 
@@ -182,3 +187,7 @@ def written_once(program: Sequence[Instruction]) -> Iterator[Instruction]:
             yield from written_once(instruction.body)
         else:
             yield instruction
+
+
+def is_no_wait(step: Instruction | Step) -> bool:
+    return isinstance(step, Read | Write) and step.mode == "no_wait"

@@ -6,9 +6,11 @@ from typing import Any, Literal, get_args
 
 from gpnpu_perf.common.errors import GpnpuError, unknown_name
 from gpnpu_perf.kernel import Kernel
+from gpnpu_perf.kernel.check import Hazard, check
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.sim.engine import schedule
 from gpnpu_perf.sim.execution import Execution
+from gpnpu_perf.sim.hazards import mark_hazards
 from gpnpu_perf.sim.profile import profile_of
 from gpnpu_perf.sim.stream import stream_of
 from gpnpu_perf.sim.tracing import timeline_of
@@ -27,20 +29,36 @@ class Run:
     machine: Machine = field(repr=False)
     level: Level
     _execution: Execution = field(repr=False)
+    _checked: bool = field(repr=False)
+
+    @cached_property
+    def hazards(self) -> tuple[Hazard, ...]:
+        """What could make the output wrong. Empty when the run was not checked."""
+        return check(self.kernel, self.machine).hazards if self._checked else ()
+
+    @property
+    def exact(self) -> bool | None:
+        """Whether every timing gives the same output. None when the run was not checked."""
+        return not self.hazards if self._checked else None
 
     @cached_property
     def timeline(self) -> Timeline:
-        return timeline_of(self._execution, self.level)
+        timeline = timeline_of(self._execution, self.level)
+        return mark_hazards(timeline, self.hazards, self._execution.times)
 
     def profile(self) -> dict[str, Any]:
         """Counters for the whole run and for each region, ready for JSON."""
         return profile_of(self._execution)
 
 
-def simulate(kernel: Kernel, machine: Machine, level: Level = "standard") -> Run:
+def simulate(
+    kernel: Kernel, machine: Machine, level: Level = "standard", *, check: bool = True
+) -> Run:
     if level not in LEVELS:
         raise GpnpuError(unknown_name("timeline level", level, LEVELS))
     kernel.require_fit(machine)
     stream = stream_of(kernel)
     times = schedule(stream, kernel, machine)
-    return Run(times.cycles, kernel, machine, level, Execution(kernel, machine, stream, times))
+    return Run(
+        times.cycles, kernel, machine, level, Execution(kernel, machine, stream, times), check
+    )
