@@ -1,0 +1,23 @@
+"""Changes of schedule. Each returns a new kernel that is proved to compute the same, or refuses.
+
+`docs/kernels.md` explains how to select steps and places.
+"""
+
+from gpnpu_perf.kernel.rewrites.code import warm_instruction_cache
+from gpnpu_perf.kernel.rewrites.naming import place_at, step_at
+from gpnpu_perf.kernel.rewrites.padding import drop_padding
+from gpnpu_perf.kernel.rewrites.refusal import RewriteError
+from gpnpu_perf.kernel.rewrites.shapes import coalesce_copies, split_copy
+from gpnpu_perf.kernel.rewrites.timing import issue_earlier, preload_chunks
+
+__all__ = [
+    "RewriteError",
+    "coalesce_copies",
+    "drop_padding",
+    "issue_earlier",
+    "place_at",
+    "preload_chunks",
+    "split_copy",
+    "step_at",
+    "warm_instruction_cache",
+]

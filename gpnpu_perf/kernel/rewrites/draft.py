@@ -1,0 +1,154 @@
+"""A kernel that is being rewritten. Finishing it places its buffers, orders it and proves it."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, count
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.kernel import program as p
+from gpnpu_perf.kernel.check import check
+from gpnpu_perf.kernel.check.hazards import conflicts_of
+from gpnpu_perf.kernel.model import Kernel
+from gpnpu_perf.kernel.rewrites.buffers import Use, sharing_data, uses_of
+from gpnpu_perf.kernel.rewrites.homes import find_homes
+from gpnpu_perf.kernel.rewrites.pieces import overlap, span_of
+from gpnpu_perf.kernel.rewrites.refusal import RewriteError
+from gpnpu_perf.kernel.rewrites.selectors import Index
+from gpnpu_perf.kernel.rewrites.waits import STALE, with_races_ordered, with_stale_waits_renewed
+from gpnpu_perf.kernel.unroll import unrolled
+from gpnpu_perf.machine import Machine, load_machine
+
+T = TypeVar("T", bound=p.Transfer)
+
+
+@contextmanager
+def drafting(kernel: Kernel, machine: Machine | None, action: str) -> Iterator["Draft"]:
+    """A draft whose every refusal starts with "cannot" and the action."""
+    if not isinstance(kernel, Kernel):
+        raise RewriteError(f"cannot {action}: {kernel!r} is not a kernel. Pass a built one.")
+    try:
+        yield Draft(kernel, load_machine(machine))
+    except GpnpuError as error:
+        raise RewriteError(f"cannot {action} in '{kernel.name}': {error}") from None
+
+
+class Draft:
+    """Positions stay those of the unrolled kernel, since edits take effect only at the end."""
+
+    def __init__(self, kernel: Kernel, machine: Machine) -> None:
+        if hazards := check(kernel, machine).hazards:
+            raise RewriteError(f"it has a hazard already. {hazards[0]}")
+        self.machine = machine
+        self._original = kernel
+        self.tensors = dict(kernel.tensor_named)
+        self.program = list(unrolled(kernel).program)
+        self.index = Index(self.program)
+        used = {one.flow for one in self.program if isinstance(one, p.Transfer)}
+        self._free_flows = (flow for flow in count(1) if flow not in used)
+        for position, one in enumerate(self.program):
+            if isinstance(one, p.Transfer) and not one.flow:
+                self.program[position] = replace(one, flow=next(self._free_flows))
+        self._homeless: list[str] = []
+        self._inserted: defaultdict[int, list[p.Step]] = defaultdict(list)
+        self._removed: set[int] = set()
+        self._heirs: dict[int, int] = {}
+
+    def copy_at(self, position: int) -> p.Transfer:
+        copy = self.program[position]
+        assert isinstance(copy, p.Transfer)
+        return copy
+
+    def address_of(self, view: p.View) -> int:
+        return self.tensors[view.tensor].address + view.offset
+
+    def insert(self, place: int, step: p.Step) -> None:
+        self._inserted[place].append(step)
+
+    def issue(self, place: int, copy: T) -> T:
+        """Insert a DMA with a new flow id, and no code or dependencies of its own."""
+        pc = copy.pc if copy.code_bytes else self._pc_at(place)
+        copy = replace(copy, flow=next(self._free_flows), after=(STALE,), pc=pc)
+        self.insert(place, copy)
+        return copy
+
+    def remove(self, position: int, heir: p.Transfer | None) -> None:
+        """Take a DMA out. A bare wait for it goes to its heir; other steps follow their bytes."""
+        self._removed.add(position)
+        self._heirs[self.copy_at(position).flow] = heir.flow if heir else 0
+
+    def rehome_targets(self, position: int) -> None:
+        """Let a DMA fill its targets earlier: each gets bytes that are free from then on."""
+        for index in range(len(self.copy_at(position).writes)):
+            view = self.copy_at(position).writes[index]
+            if self.tensors[view.tensor].space == "ddr":
+                return
+            uses = uses_of(self.program, view.tensor)
+            own = sharing_data(uses, Use(position, "writes", view))
+            earlier = (use for use in uses if use.position < position and use not in own)
+            if any(overlap(use.view, view) for use in earlier):
+                self.detach(position, index)
+            self._homeless.append(self.copy_at(position).writes[index].tensor)
+
+    def detach(self, position: int, index: int) -> set[Use]:
+        """Give a DMA's target a tensor that holds nothing else. Returns its uses, as they were."""
+        view = self.copy_at(position).writes[index]
+        uses = uses_of(self.program, view.tensor)
+        own = sharing_data(uses, Use(position, "writes", view))
+        old = self.tensors[view.tensor]
+        low, high = min(use.view.offset for use in own), max(span_of(use.view)[1] for use in own)
+        if own == set(uses) and (low, high) == (0, old.nbytes):
+            return own
+        names = (f"{p.base_name(old.name)}@{old.space}#{number}" for number in count(2))
+        name = next(name for name in names if name not in self.tensors)
+        padding = old.padding_in(low, high - low)
+        self.tensors[name] = p.Tensor(
+            name, old.space, old.address + low, high - low, padding=padding
+        )
+        for at, side, used in own:
+            step = self.program[at]
+            moved = p.View(name, used.offset - low, used.nbytes)
+            views = tuple(moved if one == used else one for one in getattr(step, side))
+            self.program[at] = replace(step, **{side: views})
+        return own
+
+    def finish(self) -> Kernel:
+        program = with_stale_waits_renewed(list(self._edited()))
+        kernel = self._kernel(self._housed(program), program)
+        conflicts = conflicts_of(kernel, self.machine.all_to_all_excludes_pls)
+        if conflicts:
+            kernel = self._kernel(kernel.tensors, with_races_ordered(program, conflicts))
+        result = check(kernel, self.machine, against=self._original)
+        if not result.ok:
+            problem = (*result.hazards, *result.differences)[0].message
+            raise RewriteError(f"the output would change. {problem} Choose another place or copy.")
+        return kernel
+
+    def _edited(self) -> Iterator[p.Instruction]:
+        for position, step in enumerate(self.program):
+            yield from self._inserted.get(position, ())
+            if isinstance(step, p.Wait):
+                heirs = {self._heirs.get(flow, flow) for flow in step.after} - {0}
+                yield replace(step, after=tuple(sorted(heirs)))
+            elif position not in self._removed:
+                yield step
+        yield from self._inserted.get(len(self.program), ())
+
+    def _housed(self, program: list[p.Instruction]) -> Iterable[p.Tensor]:
+        tensors = self.tensors
+        if self._homeless:
+            tensors = find_homes(tensors, program, self._homeless, self.machine)
+        steps = (step for step in program if isinstance(step, p.Step))
+        used = {view.tensor for step in steps for view in step.reads + step.writes}
+        return (one for one in tensors.values() if one.name in used or one.space == "ddr")
+
+    def _kernel(self, tensors: Iterable[p.Tensor], program: list[p.Instruction]) -> Kernel:
+        return dataclasses.replace(self._original, tensors=tuple(tensors), program=tuple(program))
+
+    def _pc_at(self, place: int) -> int:
+        nearest = chain(range(place - 1, -1, -1), range(place, len(self.program)))
+        return next(one.pc for at in nearest if isinstance(one := self.program[at], p.Step))
