@@ -8,12 +8,10 @@ from gpnpu_perf.compiler.layers import Buffer, Layer
 from gpnpu_perf.kernel.program import Space
 from gpnpu_perf.machine import Machine
 
-MAX_PIECE_BYTES = 128 * 1024
-MIN_PIECE_BYTES = 4 * 1024
-STORE_SLOTS = 2
-# With the stores, the most loads fill the published machine's 8 descriptors and never block on it.
-MIN_LOAD_SLOTS, MAX_LOAD_SLOTS = 2, 6
-MIN_OCM_BYTES = 2 * (MIN_LOAD_SLOTS + STORE_SLOTS) * MIN_PIECE_BYTES
+MIN_PIECE_BYTES, MAX_PIECE_BYTES = 32 * 1024, 128 * 1024
+# Slots for loads and for stores, by how many OCM has room for. Eight are the descriptors of the
+# published machine, so the core never blocks on its queue.
+SLOTS = {2: (1, 1), 3: (2, 1), 4: (2, 2), 5: (3, 2), 6: (4, 2), 7: (5, 2), 8: (6, 2)}
 MIN_LRM_BYTES_PER_PE, MIN_LRM_BYTES = 64, 16 * 1024
 
 
@@ -23,39 +21,44 @@ class Memory:
 
     piece: int  # the bytes of a slot, and so the most that one transfer moves
     load_slots: int
+    store_slots: int
     tile_space: range
     homes: dict[Buffer, tuple[Space, int]]  # with the address; all other buffers are in DDR
 
     def space_of(self, buffer: Buffer) -> Space:
         return self.homes[buffer][0] if buffer in self.homes else "ddr"
 
+    def address_of(self, buffer: Buffer) -> int | None:
+        return self.homes[buffer][1] if buffer in self.homes else None
+
 
 def plan_memory(layers: list[Layer], machine: Machine) -> Memory:
-    _require_room(machine)
-    staging = min(machine.ocm_size // 2, (MAX_LOAD_SLOTS + STORE_SLOTS) * MAX_PIECE_BYTES)
-    piece = min(staging // (MIN_LOAD_SLOTS + STORE_SLOTS), MAX_PIECE_BYTES)
-    lrm = machine.pes * machine.lrm_size
+    """Tiles do not depend on OCM. More of it only adds slots and keeps more buffers on chip."""
+    lrm, ocm = machine.pes * machine.lrm_size, machine.ocm_size
+    piece = min(max(lrm // 16, MIN_PIECE_BYTES), MAX_PIECE_BYTES)
+    _require_room(machine, min(SLOTS) * piece)
+    staging = min(max(ocm // 2, 3 * piece), ocm, max(SLOTS) * piece)
     lives = _lifetimes(layers)
     homes: dict[Buffer, tuple[Space, int]] = {}
-    rooms: dict[Space, range] = {"lrm": range(lrm // 4), "ocm": range(staging, machine.ocm_size)}
+    rooms: dict[Space, range] = {"lrm": range(lrm // 4), "ocm": range(staging, ocm)}
     for space, room in rooms.items():
         for buffer, offset in _stack((one for one in lives if one not in homes), lives).items():
             if offset + buffer.nbytes <= len(room):
                 homes[buffer] = (space, room.start + offset)
-    return Memory(piece, staging // piece - STORE_SLOTS, range(lrm // 4, lrm), homes)
+    return Memory(piece, *SLOTS[staging // piece], range(lrm // 4, lrm), homes)
 
 
-def _require_room(machine: Machine) -> None:
+def _require_room(machine: Machine, ocm: int) -> None:
     per_pe = max(MIN_LRM_BYTES_PER_PE, -(-MIN_LRM_BYTES // machine.pes))
     demands = [
-        ("OCM", MIN_OCM_BYTES, machine.ocm_size, "--ocm-size"),
-        ("LRM per PE", per_pe, machine.lrm_size, "lrm_size"),
+        ("OCM", ocm, machine.ocm_size, "--ocm-size"),
+        ("LRM per PE", per_pe, machine.lrm_size, "--set lrm_size=SIZE"),
     ]
     for memory, needed, available, setting in demands:
         if available < needed:
             raise GpnpuError(
                 f"machine '{machine.name}' is too small: it has {available:,} B of {memory}, "
-                f"and streaming a layer takes at least {needed:,} B. Raise {setting}."
+                f"and streaming a layer takes at least {needed:,} B. Raise it with {setting}."
             )
 
 

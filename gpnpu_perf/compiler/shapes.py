@@ -7,6 +7,7 @@ inferred alone, and a small constant is evaluated only when a shape turns out to
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -107,9 +108,9 @@ class Shapes:
             known = ((name, self._content(name)) for name in types)
             data = {name: numpy_helper.from_array(c) for name, c in known if c is not None}
             found = self._ask_onnx(node, types, data)
-        if node.op_type == "Reshape" and (result := found.get(node.output[0])):
-            if np.prod(result[1], dtype=object) != self.values[node.input[0]].elements:
-                raise ValueError(f"they do not fill the shape {list(result[1])}")
+        result = found.get(node.output[0]) if node.op_type == "Reshape" else None
+        if result and prod(result[1]) != self.values[node.input[0]].elements:
+            raise ValueError(f"they do not fill the shape {list(result[1])}")
         return found
 
     def _of_variant(self, node: NodeProto) -> dict[str, _Type | None]:

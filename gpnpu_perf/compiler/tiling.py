@@ -59,7 +59,7 @@ def tile(layers: list[Layer], memory: Memory) -> list[Tiling]:
         worst = max(tilings, key=lambda tiling: tiling.steps)
         raise GpnpuError(
             f"the machine is too small for it: it takes {steps:,} tiles ({worst.steps:,} in layer "
-            f"'{worst.layer.name}'), and the limit is {MAX_STEPS:,}. Use more OCM or PEs, "
+            f"'{worst.layer.name}'), and the limit is {MAX_STEPS:,}. Use more PEs or LRM, "
             "smaller inputs, or --quantize int8."
         )
     return tilings

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from gpnpu_perf.compiler.graph import UniqueNames
 from gpnpu_perf.compiler.layers import Buffer
-from gpnpu_perf.compiler.memory import STORE_SLOTS, Memory
+from gpnpu_perf.compiler.memory import Memory
 from gpnpu_perf.kernel import KernelBuilder
 from gpnpu_perf.kernel.program import Space, View
 
@@ -55,14 +55,13 @@ class Traffic:
 
     def home_of(self, buffer: Buffer) -> View:
         if buffer not in self._homes:
-            space, address = self._memory.homes.get(buffer, ("ddr", None))
             self._homes[buffer] = self._k.tensor(
                 self._names.claim(buffer.name.replace("@", "_")),
                 buffer.nbytes,
-                space,
+                self._memory.space_of(buffer),
                 purpose=buffer.purpose,
                 padding=buffer.padding,
-                address=address,
+                address=self._memory.address_of(buffer),
             )
         return self._homes[buffer]
 
@@ -121,9 +120,9 @@ class Traffic:
         if self._memory.space_of(tile.buffer) == "ocm":
             self._writes.append((step, tile, self._k.write(tile.view, home, mode="buffered")))
             return
-        if len(self._stores) == STORE_SLOTS:
+        if len(self._stores) == self._memory.store_slots:
             self._k.wait(self._stores.popleft())
-        slot = self._memory.load_slots + self._store_count % STORE_SLOTS
+        slot = self._memory.load_slots + self._store_count % self._memory.store_slots
         self._store_count += 1
         staged = self._copy(tile.buffer, tile.part, "ocm", slot * self._memory.piece)
         self._writes.append((step, tile, self._k.write(tile.view, staged, mode="buffered")))
