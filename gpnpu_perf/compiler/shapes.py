@@ -79,7 +79,7 @@ class Shapes:
             found = {}
         for name in filter(None, node.output):
             self._makers[name] = node
-            self._add(name, found.get(name) or self._assumed(node, name))
+            self._add(name, found.get(name) or self._evaluated(name) or self._assumed(node, name))
             keeps_width = OPERATORS.get(op, UNKNOWN).kind in _KEEPS_WIDTH
             if keeps_width and name not in self._varying and inputs[0]:
                 shape, source = self.values[name].shape, self.values[inputs[0]]
@@ -149,21 +149,25 @@ class Shapes:
         results = infer_node_outputs(schema, node, protos, data, opset_imports=opsets)
         return {name: self._static(result) for name, result in results.items()}
 
+    def _evaluated(self, name: str) -> _Type | None:
+        """The type of a constant whose shape depends on its inputs' contents, as NonZero's does."""
+        content = None if name in self._varying else self._content(name)
+        if content is None:
+            return None
+        return helper.np_dtype_to_tensor_dtype(content.dtype), content.shape
+
     def _assumed(self, node: NodeProto, name: str) -> _Type:
-        """Where inference fails: what the file declares, or else the largest input's type."""
+        """What the file declares. Failing that, an unknown operator keeps its input's type."""
         if name in self._declared and (declared := self._static(self._declared[name])):
             return declared
-        operator = OPERATORS.get(plain_form(node)[0])
-        inputs = [self.values[name] for name in node.input if name]
-        if inputs and (
-            not operator or operator.kind is Kind.ELEMENTWISE or node.op_type == "Dropout"
-        ):
-            largest = max(inputs, key=lambda value: (not value.is_constant, value.elements))
-            return self._types[largest.name]
+        varying = [self.values[source] for source in node.input if source in self._varying]
+        # Old opsets infer nothing for Dropout's mask.
+        if varying and (plain_form(node)[0] not in OPERATORS or node.op_type == "Dropout"):
+            return self._types[max(varying, key=lambda value: value.elements).name]
         raise GpnpuError(
-            f"the shape that {_described(node)} outputs depends on the input's contents, or on "
-            "external data that is missing. Export the model with fixed shapes, or put its data "
-            "file beside it."
+            f"the shape that {_described(node)} outputs cannot be worked out. It may depend on "
+            "the input's contents, or on missing external data. Export the model with fixed "
+            "shapes and a recent opset, or put its data file beside it."
         )
 
     def _static(self, proto: TypeProto) -> _Type | None:
@@ -180,8 +184,8 @@ class Shapes:
         """The elements of a small constant, or None."""
         if name not in self._contents:
             self._contents[name] = None
-            value = self.values[name]
-            if value.is_constant and value.elements <= MAX_FOLDED_ELEMENTS:
+            is_large = name in self.values and self.values[name].elements > MAX_FOLDED_ELEMENTS
+            if name not in self._varying and not is_large:
                 with suppress(Exception):  # a shape that stays unknown is reported by its user
                     self._evaluate(name)
         return self._contents[name]
@@ -209,6 +213,8 @@ class Shapes:
             return []
         inputs, outputs = (_untyped(names) for names in (list(feeds), node.output))
         graph = helper.make_graph([node], "constant", inputs, outputs)
+        if node.op_type == "If":
+            del graph.node[0].input[1:]  # what its branches capture, which `reading` added
         return list(ReferenceEvaluator(graph, opsets=self._opsets).run(None, feeds))
 
     def _invalid(self, node: NodeProto, error: Exception) -> str:
