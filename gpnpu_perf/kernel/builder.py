@@ -84,9 +84,7 @@ class KernelBuilder:
         _require_choice("memory", space, p.Space)
         _require_choice("purpose", purpose, p.Purpose)
         nbytes = _amount("nbytes", nbytes)
-        if not isinstance(padding, Sequence):
-            padding = [(nbytes - _amount("padding", padding), padding)] if padding else []
-        ranges = tuple((int(offset), int(size)) for offset, size in padding)
+        ranges = _padding_ranges(name, nbytes, padding)
         if address is not None:
             self._pinned.add(name)
         at = _amount("address", address or 0)
@@ -222,7 +220,7 @@ class KernelBuilder:
     ) -> View:
         if mode:
             _require_choice("mode", mode["mode"], p.Mode)
-        target = into or self._copy_of(*_views([source]), p.ROUTES[kind][1])
+        target = into or self._copy_of(_views([source])[0], p.ROUTES[kind][1])
         subject = target if kind is p.Store else source
         self._last_flow += 1
         name = f"{kind.__name__.lower()} {p.base_name(subject.tensor)}"
@@ -252,6 +250,8 @@ class KernelBuilder:
     ) -> None:
         reads, writes = _views(reads), _views(writes)
         flows = self._flows.needed_by(kind, reads, writes) if after is None else after
+        if not isinstance(flows, Iterable):
+            raise GpnpuError(f"after is {after!r}. Give a list of flow ids, as from flows_of().")
         step = kind(
             name=str(name),
             reads=reads,
@@ -289,6 +289,17 @@ def _amount(name: str, value: Any) -> int:
     if not hasattr(value, "__index__") or not 0 <= operator.index(value) <= p.MAX_AMOUNT:
         raise GpnpuError(f"{name} is {value!r}, but must be a whole number from 0 to 2**48.")
     return operator.index(value)
+
+
+def _padding_ranges(name: str, nbytes: int, padding: Padding) -> tuple[tuple[int, int], ...]:
+    if not isinstance(padding, Sequence):
+        padding = [(nbytes - _amount("padding", padding), padding)] if padding else []
+    try:
+        return tuple((int(offset), int(size)) for offset, size in padding)
+    except (TypeError, ValueError):
+        raise GpnpuError(
+            f"the padding of '{name}' is {padding!r}. Give a count, or [(offset, nbytes), ...]."
+        ) from None
 
 
 def _views(views: Sequence[View]) -> tuple[View, ...]:

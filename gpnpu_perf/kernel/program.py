@@ -49,20 +49,21 @@ class View(Record, frozen=True):
     strides: tuple[Amount, ...] = ()
 
     def part(self, offset: int, nbytes: int) -> "View":
-        if offset < 0 or nbytes < 1 or offset + nbytes > self.nbytes:
+        if offset < 0 or nbytes < 1 or offset + nbytes > self.nbytes or offset % 1 or nbytes % 1:
             raise GpnpuError(
                 f"{nbytes:,} B at offset {offset:,} are not inside the {self.nbytes:,} B "
-                f"of '{self.tensor}'. Choose a smaller part."
+                f"of '{self.tensor}'. Choose a smaller part, in whole bytes."
             )
-        return View(self.tensor, self.offset + offset, nbytes, self.strides)
+        return View(self.tensor, self.offset + int(offset), int(nbytes), self.strides)
 
     def split(self, count: int) -> list["View"]:
         """`count` consecutive parts, as equal as whole bytes allow."""
-        if not 1 <= count <= self.nbytes:
+        if not 1 <= count <= self.nbytes or count % 1:
             raise GpnpuError(
                 f"cannot split the {self.nbytes:,} B of '{self.tensor}' into {count} parts. "
                 f"Choose 1 to {self.nbytes:,}."
             )
+        count = int(count)
         edges = [self.nbytes * index // count for index in range(count + 1)]
         return [self.part(edges[i], edges[i + 1] - edges[i]) for i in range(count)]
 

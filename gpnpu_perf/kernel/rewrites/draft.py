@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -54,7 +54,7 @@ class Draft:
             if isinstance(one, p.Transfer) and not one.flow:
                 self.program[position] = replace(one, flow=next(self._free_flows))
         self._homeless: list[str] = []
-        self._inserted: defaultdict[int, list[p.Step]] = defaultdict(list)
+        self._inserted: defaultdict[int, list[p.Instruction]] = defaultdict(list)
         self._removed: set[int] = set()
         self._heirs: dict[int, int] = {}
 
@@ -67,7 +67,7 @@ class Draft:
         return self.tensors[view.tensor].address + view.offset
 
     def insert(self, place: int, step: p.Step) -> None:
-        self._inserted[place].append(step)
+        self._inserted[place].append(cast(p.Instruction, step))
 
     def issue(self, place: int, copy: T) -> T:
         """Insert a DMA with a new flow id, and no code or dependencies of its own."""
@@ -124,7 +124,7 @@ class Draft:
             kernel = self._kernel(kernel.tensors, with_races_ordered(program, conflicts))
         result = check(kernel, self.machine, against=self._original)
         if not result.ok:
-            problem = (*result.hazards, *result.differences)[0].message
+            problem = (result.hazards or result.differences)[0].message
             raise RewriteError(f"the output would change. {problem} Choose another place or copy.")
         return kernel
 

@@ -21,23 +21,33 @@ def drop_padding(
     """
     with drafting(kernel, machine, "drop padding") as draft:
         positions = sorted(draft.index.steps(copies, p.Transfer, "copy"))
-        for position in positions:
-            _declare_padding_in_targets(draft, position)
+        _pass_padding_on(draft, set(positions))
         trimmed = [at for at in positions if _trim(draft, at, min_bytes)]
         if not trimmed:
             raise RewriteError("those copies move none. Declare it with `padding=` on a tensor.")
         return draft.finish()
 
 
+def _pass_padding_on(draft: Draft, selected: set[int]) -> None:
+    """Bytes that are no longer delivered must be padding wherever they would have gone."""
+    reached: set[str] = set()
+    for position in range(min(selected), len(draft.program)):
+        copy = draft.program[position]
+        if isinstance(copy, p.Transfer) and (
+            position in selected or any(view.tensor in reached for view in copy.reads)
+        ):
+            _declare_padding_in_targets(draft, position)
+            reached.update(view.tensor for view in draft.copy_at(position).writes)
+
+
 def _declare_padding_in_targets(draft: Draft, position: int) -> None:
-    """Bytes that are no longer delivered must be padding to whatever reads them."""
     for index, source in enumerate(draft.copy_at(position).reads):
         target = draft.copy_at(position).writes[index]
         padding = _padding(draft, source, 0)
         declared = _padding(draft, target, 0)
         if not any(without(*span, declared) for span in padding):
             continue
-        if draft.tensors[target.tensor].space == "ddr":
+        if draft.tensors[target.tensor].purpose != "scratch":
             continue
         uses = draft.detach(position, index)
         others = [use.view for use in uses if use.side == "writes" and use.position != position]

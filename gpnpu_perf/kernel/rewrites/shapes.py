@@ -12,6 +12,7 @@ from gpnpu_perf.kernel.rewrites.draft import Draft, drafting
 from gpnpu_perf.kernel.rewrites.pieces import consumers, equal_edges, piece_of, unblocked
 from gpnpu_perf.kernel.rewrites.refusal import RewriteError
 from gpnpu_perf.kernel.rewrites.selectors import Selection, Selector
+from gpnpu_perf.kernel.rewrites.timing import require_sources_ready
 from gpnpu_perf.kernel.validate import describe
 from gpnpu_perf.machine import Machine
 
@@ -38,8 +39,12 @@ def coalesce_copies(
             writes=tuple(view for member in members for view in member.writes),
             layer=first.layer if all(one.layer == first.layer for one in members) else "",
         )
-        inbound = isinstance(whole, p.Load | p.Read)
-        whole = draft.issue(min(positions) if inbound else max(positions), whole)
+        place = max(positions)
+        if isinstance(whole, p.Load | p.Read):
+            place = min(positions)
+            for position in positions:
+                require_sources_ready(draft, position, place, ahead=set())
+        whole = draft.issue(place, whole)
         for position in positions:
             draft.remove(position, whole)
         return draft.finish()
@@ -77,11 +82,15 @@ def _require_one_run(draft: Draft, members: list[p.Transfer]) -> None:
                 f"{describe(a)} is a {p.mnemonic(a)} and {describe(b)} is a {p.mnemonic(b)}. "
                 "Select copies of one kind."
             )
-        if draft.address_of(a.reads[0]) + a.nbytes != draft.address_of(b.reads[0]):
-            raise RewriteError(
-                f"the sources of {describe(a)} and {describe(b)} are not adjacent. "
-                "Select copies that together read one run of bytes."
-            )
+        fixed = {"sources": (a.reads[0], b.reads[0])}
+        if isinstance(a, p.Store):
+            fixed["targets"] = (a.writes[0], b.writes[0])
+        for side, (first, second) in fixed.items():
+            if draft.address_of(first) + a.nbytes != draft.address_of(second):
+                raise RewriteError(
+                    f"the {side} of {describe(a)} and {describe(b)} are not adjacent. "
+                    "Select copies that together move one run of bytes."
+                )
 
 
 def _line_up_targets(draft: Draft, positions: list[int]) -> None:

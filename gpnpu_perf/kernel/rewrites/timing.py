@@ -25,7 +25,7 @@ def issue_earlier(
         place = draft.index.place(to)
         positions = draft.index.steps(copies, p.Transfer, "copy")
         for moved, position in enumerate(positions):
-            _require_ready(draft, position, place, ahead=set(positions[:moved]))
+            require_sources_ready(draft, position, place, ahead=set(positions[:moved]))
             draft.rehome_targets(position)
         for position in positions:
             draft.remove(position, draft.issue(place, unblocked(draft.copy_at(position))))
@@ -48,13 +48,13 @@ def preload_chunks(
         whole = replace(draft.copy_at(position), mode="no_wait")
         for place, edges in zip(places, pairwise(equal_edges(whole, len(places))), strict=True):
             chunk = piece_of(whole, *edges)
-            _require_ready(draft, position, place, ahead=set(), sources=chunk.reads)
+            require_sources_ready(draft, position, place, ahead=set(), sources=chunk.reads)
             last = draft.issue(place, chunk)
         draft.remove(position, last)
         return draft.finish()
 
 
-def _require_ready(
+def require_sources_ready(
     draft: Draft, position: int, place: int, ahead: set[int], sources: tuple[p.View, ...] = ()
 ) -> None:
     copy = draft.copy_at(position)
@@ -68,5 +68,5 @@ def _require_ready(
         if any(overlap(written, source) for written in step.writes for source in sources):
             raise RewriteError(
                 f"{describe(copy)} needs what {describe(step)} writes, which comes later than "
-                f"that place. Choose {draft.index.place_selector(at + 1)!r} or later."
+                f"that place. It can be issued from {draft.index.place_selector(at + 1)!r}."
             )

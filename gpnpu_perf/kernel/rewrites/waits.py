@@ -57,7 +57,8 @@ def with_races_ordered(
 
 
 def _stale_positions(program: Sequence[p.Instruction]) -> dict[int, p.Step]:
-    issued, stale = {0}, {}
+    issued = {0}
+    stale: dict[int, p.Step] = {}
     for position, step in enumerate(program):
         if isinstance(step, p.Step) and not issued.issuperset(step.after):
             stale[position] = step
