@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from gpnpu_perf.common.errors import GpnpuError
@@ -78,6 +80,18 @@ def test_the_racy_tail_is_sound_where_streams_may_cross_an_all_to_all():
 
 def test_a_narrow_bus_is_slower():
     assert cycles("", load_machine("qc-ultra-128")) > 1.05 * cycles("")
+
+
+@pytest.mark.parametrize("name", built_in_names())
+def test_the_manual_shows_the_present_cycles(name):
+    manual = (Path(__file__).parents[2] / "docs" / "machine.md").read_text(encoding="utf-8")
+    name = name.partition(":")[2]
+    (row,) = (
+        line
+        for line in manual.splitlines()
+        if line.startswith(f"| `{name}` |" if name else "| Stock |")
+    )
+    assert f"| {cycles(name):,} |" in row
 
 
 def test_names_take_any_case():
