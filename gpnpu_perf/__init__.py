@@ -1,0 +1,70 @@
+"""Simulate, trace and tune kernels on accelerators.
+
+The names here are the public API, and `docs/python.md` describes them. Submodules are internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# Type checkers read these imports. Programs pay for each only on first use.
+if TYPE_CHECKING:
+    from gpnpu_perf.api.analysis import analyze
+    from gpnpu_perf.api.kernels import check, load_kernel, simulate
+    from gpnpu_perf.api.queries import Connection, connect, query
+    from gpnpu_perf.api.traces import read_trace, write_trace
+    from gpnpu_perf.common.errors import GpnpuError
+    from gpnpu_perf.kernel import Kernel, KernelBuilder, rewrites, save_kernel
+    from gpnpu_perf.kernel.check import CheckResult
+    from gpnpu_perf.machine import Machine, load_machine
+    from gpnpu_perf.sim import Run
+    from gpnpu_perf.sql import saved_queries
+    from gpnpu_perf.timeline import Timeline
+
+_EXPORTS = {
+    "api.analysis": ["analyze"],
+    "api.kernels": ["check", "load_kernel", "simulate"],
+    "api.queries": ["Connection", "connect", "query"],
+    "api.traces": ["read_trace", "write_trace"],
+    "common.errors": ["GpnpuError"],
+    "kernel": ["Kernel", "KernelBuilder", "rewrites", "save_kernel"],
+    "kernel.check": ["CheckResult"],
+    "machine": ["Machine", "load_machine"],
+    "sim": ["Run"],
+    "sql": ["saved_queries"],
+    "timeline": ["Timeline"],
+}
+__all__ = [
+    "CheckResult",
+    "Connection",
+    "GpnpuError",
+    "Kernel",
+    "KernelBuilder",
+    "Machine",
+    "Run",
+    "Timeline",
+    "analyze",
+    "check",
+    "connect",
+    "load_kernel",
+    "load_machine",
+    "query",
+    "read_trace",
+    "rewrites",
+    "save_kernel",
+    "saved_queries",
+    "simulate",
+    "write_trace",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "rewrites":
+        return importlib.import_module("gpnpu_perf.kernel.rewrites")
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"gpnpu_perf.{module}"), name)
+    raise AttributeError(f"module 'gpnpu_perf' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

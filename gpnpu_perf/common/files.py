@@ -4,7 +4,7 @@ import codecs
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -94,3 +94,14 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
 def write_text(path: PathLike, text: str) -> None:
     with atomic_output(path) as file:
         file.write(text.encode())
+
+
+def require_distinct(inputs: Iterable[PathLike], outputs: Iterable[PathLike]) -> None:
+    """Refuse to write over an input, or to write one file twice."""
+    taken = {os.path.realpath(path): "an input" for path in inputs if os.path.isfile(path)}  # noqa: PTH113
+    for path in outputs:
+        if (real := os.path.realpath(path)) in taken:
+            raise GpnpuError(
+                f"{path}: it is also {taken[real]}, which would be lost. Choose another name."
+            )
+        taken[real] = "another output"

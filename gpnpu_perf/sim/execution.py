@@ -27,8 +27,9 @@ class Execution:
         """Per step. The rest of a compute step's time is the ALU's."""
 
         def mac(step: p.Instruction) -> int:
-            is_compute = isinstance(step, p.Compute)
-            return array_cycles(step, self.kernel, self.machine)[0] if is_compute else 0
+            if not isinstance(step, p.Compute):
+                return 0
+            return array_cycles(step, self.kernel, self.machine)[0]
 
         return self.stream.per_step(mac)
 

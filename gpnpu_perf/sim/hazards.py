@@ -28,8 +28,7 @@ def mark_hazards(timeline: Timeline, hazards: Sequence[Hazard], times: Schedule)
         # Not `step`: reports take a slice with that arg to be a part of the step itself.
         "hazard_step": Column.of_integers(steps, steps < at_the_end),
     }
-    tid = max(lane.tid or 0 for lane in timeline.lanes) + 1
-    lane = Lane(LANE_NAME, 0, tid=tid, order=max(lane.order for lane in timeline.lanes) + 1)
+    lane = Lane(LANE_NAME, 0, order=max(lane.order for lane in timeline.lanes) + 1)
     note = f"the output may be wrong; hazards marked on the {LANE_NAME} lane: {len(hazards):,}"
     marked = replace(timeline, lanes=(*timeline.lanes, lane), notes=(*timeline.notes, note))
     return marked.with_slices(slices, Args(timeline.strings, len(slices)).with_columns(columns))

@@ -46,7 +46,7 @@ _SLICE_LANES = (
 _COUNTER_LANES = ("ELS queue depth", "DDR bytes per cycle", "OCM in use")
 
 LANES = (
-    *(Lane(name, 0, tid=100 + i, order=i) for i, name in enumerate(_SLICE_LANES)),
+    *(Lane(name, 0, order=i) for i, name in enumerate(_SLICE_LANES)),
     *(Lane(name, 0, order=i, is_counter=True) for i, name in enumerate(_COUNTER_LANES, 13)),
 )
 

@@ -41,6 +41,11 @@ class Run:
         """Whether every timing gives the same output. None when the run was not checked."""
         return not self.hazards if self._checked else None
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Caveats on the cycle count."""
+        return self._execution.notes
+
     @cached_property
     def timeline(self) -> Timeline:
         timeline = timeline_of(self._execution, self.level)

@@ -38,6 +38,25 @@ class ArgBlock:
     tags: Array  # int32 per row: the key's string id << 3 | Kind
     values: Array  # int64 per row
 
+    @staticmethod
+    def of_dicts(
+        dicts: Iterable[Mapping[str, Any]], strings: StringPool, sets: Array | None = None
+    ) -> "ArgBlock":
+        offsets, tags, values = [0], [], []
+        for entries in dicts:
+            for key, value in entries.items():
+                kind, bits = _encode(value, strings)
+                tags.append(strings.intern(key) << 3 | kind)
+                values.append(bits)
+            offsets.append(len(tags))
+        chosen = np.arange(len(offsets) - 1) if sets is None else sets
+        return ArgBlock(
+            chosen.astype(np.int32),
+            np.array(offsets, np.int64),
+            np.array(tags, np.int32),
+            np.array(values, np.int64),
+        )
+
     @cached_property
     def distinct_tags(self) -> Array:
         present = np.zeros(int(self.tags.max(initial=0)) + 1, bool)
@@ -122,7 +141,7 @@ class Args:
         column = Column(np.zeros(self.count, np.int8), np.zeros(self.count, np.int64))
         key_id = self.strings.find(key)
         for block in self._blocks_with(key_id):
-            BlockReader(block).pick(key_id, memoryview(column.kinds), memoryview(column.values))
+            BlockReader(block).pick(key_id, column.kinds.data, column.values.data)
         return column
 
     def with_columns(self, columns: Mapping[str, Column], sets: Array | None = None) -> "Args":
@@ -144,25 +163,21 @@ class Args:
 
     def with_dicts(self, dicts: Iterable[Mapping[str, Any]], sets: Array | None = None) -> "Args":
         """Add args from a dict per slice, or per entry that `sets` picks. For small counts."""
-        offsets, tags, values = [0], [], []
-        for entries in dicts:
-            for key, value in entries.items():
-                kind, bits = _encode(value, self.strings)
-                tags.append(self.strings.intern(key) << 3 | kind)
-                values.append(bits)
-            offsets.append(len(tags))
-        chosen = np.arange(len(offsets) - 1) if sets is None else sets
-        return self.with_block(
-            ArgBlock(
-                chosen.astype(np.int32),
-                np.array(offsets, np.int64),
-                np.array(tags, np.int32),
-                np.array(values, np.int64),
-            )
-        )
+        return self.with_block(ArgBlock.of_dicts(dicts, self.strings, sets))
 
     def with_block(self, block: ArgBlock) -> "Args":
         return replace(self, blocks=(*self.blocks, block)) if len(block.tags) else self
+
+    def without(self, *keys: str) -> "Args":
+        unwanted = [self.strings.find(key) for key in keys if self.has(key)]
+        if not unwanted:
+            return self
+        blocks = []
+        for block in self.blocks:
+            kept = ~np.isin(block.tags >> 3, unwanted)
+            offsets = np.concatenate([[0], np.cumsum(kept)])[block.offsets]
+            blocks.append(ArgBlock(block.sets, offsets, block.tags[kept], block.values[kept]))
+        return replace(self, blocks=tuple(blocks))
 
     def take(self, indices: Array) -> "Args":
         """The args of these slices, in this order. Index -1 gives a slice with none."""
@@ -175,7 +190,7 @@ class Args:
         return self.cursor().flatten(self.count, most)
 
     def cursor(self) -> ArgCursor:
-        return ArgCursor(self.blocks, len(self.strings))  # type: ignore[no-untyped-call]
+        return ArgCursor(self.blocks, len(self.strings))
 
     def of(self, index: int) -> dict[str, Any]:
         """One slice's args as Python values."""

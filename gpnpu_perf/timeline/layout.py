@@ -49,5 +49,6 @@ def _pack(timeline: Timeline, start: Array, end: Array, unambiguous: Array) -> L
     manner = np.where(alone, np.int8(ALONE), np.int8(NESTS))
     manner[unambiguous] |= FIRST
     order = by_start(start, end)
-    columns = (memoryview(column) for column in (order, slices.lane, start, end, manner))
-    return Layout(order, *pack_rows(*columns, len(timeline.lanes)))
+    lanes = len(timeline.lanes)
+    rows = pack_rows(order.data, slices.lane.data, start.data, end.data, manner.data, lanes)
+    return Layout(order, *rows)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -56,6 +57,10 @@ class Lane:
     order: int = 0
     is_counter: bool = False
     unit: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name or ("Track" if self.tid is None else f"Thread {self.tid}")
 
 
 @dataclass(frozen=True)
@@ -128,23 +133,21 @@ class Slices:
         )
 
 
-def _empty(dtype: type) -> Any:
-    return field(default_factory=lambda: np.empty(0, dtype))
-
-
 @dataclass(frozen=True)
 class Flows:
     """Arrows between slices, by index. The source is -1 where the trace does not say."""
 
-    source: Array = _empty(np.int64)
-    sink: Array = _empty(np.int64)
+    source: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    sink: Array = field(default_factory=lambda: np.empty(0, np.int64))
 
 
 @dataclass(frozen=True)
 class Counters:
-    lane: Array = _empty(np.int32)
-    ns: Array = _empty(np.int64)  # from the trace's start; no format stores samples finer
-    value: Array = _empty(np.float64)
+    """Samples. Their times are ns from the trace's start, since no format stores them finer."""
+
+    lane: Array = field(default_factory=lambda: np.empty(0, np.int32))
+    ns: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    value: Array = field(default_factory=lambda: np.empty(0, np.float64))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -170,6 +173,8 @@ class Timeline:
     notices: tuple[str, ...] = ()  # what the reading of this file skipped or repaired
     attributes: dict[str, str] = field(default_factory=dict)  # the producer's metadata, as JSON
     arg_prefix: str = "debug"  # what trace_processor would put before its args' keys
+    #: The file, if trace_processor and the Perfetto UI see all of this timeline in it as it is.
+    loadable_file: Path | None = None
     #: Picoseconds that rounding to ns took from each start and end, if the file had any.
     sub_ns: tuple[Array, Array] | None = None
 
@@ -213,6 +218,7 @@ class Timeline:
             slices=replace(self.slices, role=role, core=core),
             cores=tuple(c for c, keep in zip(cores, used, strict=True) if keep),
             notes=notes,
+            loadable_file=None,
         )
 
     def with_slices(self, slices: Slices, args: Args | None = None) -> "Timeline":

@@ -1,0 +1,1 @@
+"""The public functions. The command line calls these and nothing deeper."""

@@ -1,0 +1,108 @@
+"""The entry point: finds the command, and turns errors into messages and exit statuses."""
+
+import importlib
+import logging
+import os
+import pkgutil
+import signal
+import sys
+from contextlib import suppress
+from typing import Annotated, NoReturn
+
+import typer
+
+from gpnpu_perf.cli import commands
+from gpnpu_perf.cli.output import say
+from gpnpu_perf.common.errors import GpnpuError, log
+
+BAD_INPUT, INTERRUPTED = 2, 130
+PANELS = ("Simulate", "Analyse", "Look", "Tune", "Many traces")
+
+
+def command_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+
+
+def build_app(names: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_top_level)
+    modules = {name: importlib.import_module(f"{commands.__name__}.{name}") for name in names}
+    for name, module in sorted(modules.items(), key=lambda item: PANELS.index(item[1].PANEL)):
+        if hasattr(module, "group"):
+            app.add_typer(module.group, name=name, rich_help_panel=module.PANEL)
+        else:
+            app.command(name, rich_help_panel=module.PANEL)(module.command)
+    return app
+
+
+def main() -> NoReturn:
+    # No command does linear algebra, and starting BLAS's threads costs more than some commands.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, _interrupt)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command line, and return its exit status."""
+    notices = _Notices()
+    log.addHandler(notices)
+    try:
+        # Importing only the command that runs keeps each one's start short.
+        names = [name for name in command_names() if [name] == arguments[:1]] or command_names()
+        build_app(names)(arguments, prog_name="gpnpu-perf")
+    except SystemExit as done:
+        return done.code if isinstance(done.code, int) else int(done.code is not None)
+    except GpnpuError as error:
+        say(f"error: {error}")
+        return BAD_INPUT
+    except MemoryError:
+        say("error: out of memory. Free some, or work on a shorter run.")
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    finally:
+        log.removeHandler(notices)
+    return 0
+
+
+class _Notices(logging.Handler):
+    """Shows each notice once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            with suppress(OSError):
+                say(f"note: {message}")
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("gpnpu-perf", version("gpnpu-perf"))
+        raise typer.Exit
+
+
+def _top_level(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """How far is a run from the hardware's limit, where does it wait, and what should change?
+
+    Start with: gpnpu-perf sim mobilenet_v2 -o trace.pb && gpnpu-perf analyze trace.pb
+    """

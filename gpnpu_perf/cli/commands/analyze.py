@@ -1,0 +1,37 @@
+from contextlib import closing
+
+from gpnpu_perf.api.analysis import sections
+from gpnpu_perf.api.queries import open_session
+from gpnpu_perf.cli.options import (
+    EngineFlags,
+    FormatFlag,
+    ReadFlags,
+    TraceArgument,
+    WindowFlags,
+    with_flag_sets,
+)
+from gpnpu_perf.cli.output import emit, show_sections, terminal_width
+from gpnpu_perf.render.summary import summary
+
+PANEL = "Analyse"
+
+
+@with_flag_sets
+def command(
+    trace: TraceArgument,
+    part: WindowFlags,
+    engine: EngineFlags,
+    reading: ReadFlags,
+    form: FormatFlag = "table",
+) -> None:
+    """One screen: the floor, regions with lane use, overlap and the largest gaps.
+
+    Example: gpnpu-perf analyze trace.pb
+    """
+    session = open_session(trace, reading.options(), engine.engine, engine.trace_processor)
+    with closing(session):
+        found = sections(session, part.window, part.region)
+    if form == "table":
+        emit(summary(found, terminal_width() or 80))
+    else:
+        show_sections(found, form)

@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpnpu_perf.cli.options import FormatFlag, KernelFlags, with_flag_sets
+from gpnpu_perf.cli.output import show_object
+from gpnpu_perf.common.errors import GpnpuError, notify
+from gpnpu_perf.common.files import require_distinct
+from gpnpu_perf.kernel import program as p
+from gpnpu_perf.kernel import save_kernel
+
+PANEL = "Simulate"
+
+
+@with_flag_sets
+def command(
+    model: Annotated[str, typer.Argument(metavar="MODEL.onnx", help="Its weights may be absent.")],
+    flags: KernelFlags,
+    output: Annotated[
+        str | None,
+        typer.Option("-o", "--output", metavar="FILE", help="The kernel .json to write."),
+    ] = None,
+    form: FormatFlag = "table",
+) -> None:
+    """Compile an ONNX model to a kernel for one machine.
+
+    Example: gpnpu-perf compile model.onnx --quantize int8 --dim batch=1 -o kernel.json
+    """
+    if Path(model).suffix.lower() != ".onnx":
+        raise GpnpuError(f"{model}: `compile` takes an ONNX model. Name a file that ends in .onnx.")
+    if output and Path(output).suffix.lower() != ".json":
+        raise GpnpuError(f"{output}: a kernel is JSON. End its name in .json; `sim` writes traces.")
+    written = [output] if output else []
+    require_distinct([model], written)
+    kernel, machine = flags.load(model), flags.machine()
+    for note in kernel.notes:
+        notify(note)
+    if output:
+        save_kernel(kernel, output)
+    steps = kernel.program
+    summary = {
+        "kernel": kernel.name,
+        "machine": machine.name,
+        "layers": sum(isinstance(step, p.Enter) for step in steps),
+        "instructions": sum(isinstance(step, p.Step) for step in steps),
+        "macs": sum(step.macs for step in steps if isinstance(step, p.Compute)),
+        "read_bytes": sum(step.nbytes for step in steps if isinstance(step, p.Load)),
+        "write_bytes": sum(step.nbytes for step in steps if isinstance(step, p.Store)),
+        "written": written,
+    }
+    show_object(summary, form)

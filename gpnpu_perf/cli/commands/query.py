@@ -1,0 +1,60 @@
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from gpnpu_perf.api.queries import open_session
+from gpnpu_perf.cli.options import (
+    EngineFlags,
+    FormatFlag,
+    ReadFlags,
+    WindowFlags,
+    pairs,
+    with_flag_sets,
+)
+from gpnpu_perf.cli.output import emit, show_rows
+from gpnpu_perf.sql.catalog import find_query
+from gpnpu_perf.sql.session import standalone_script
+from gpnpu_perf.sql.text import typed
+
+PANEL = "Analyse"
+
+
+@with_flag_sets
+def command(
+    sql: Annotated[
+        str, typer.Argument(metavar="SQL", help="A file, a saved query's name, or SQL text.")
+    ],
+    part: WindowFlags,
+    engine: EngineFlags,
+    reading: ReadFlags,
+    traces: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="TRACE...", help="Files, globs, folders or a store."),
+    ] = None,
+    param: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A value for $NAME in the SQL.")
+    ] = None,
+    print_only: Annotated[
+        bool, typer.Option("--print", help="Print one text for the Perfetto UI's query page.")
+    ] = False,
+    form: FormatFlag = "table",
+) -> None:
+    """Run a saved query, or your own SQL, on traces.
+
+    Example: gpnpu-perf query gaps.sql trace.pb --param limit=3
+    """
+    query = find_query(sql)
+    params = {name: typed(value) for name, value in pairs("--param", param).items()}
+    request = (query, params, part.window, part.region)
+    if print_only and not traces:
+        emit(standalone_script(*request))
+        return
+    name = "duckdb" if print_only else engine.engine
+    with closing(
+        open_session(traces or [], reading.options(), name, engine.trace_processor)
+    ) as session:
+        if print_only:
+            emit(session.script(*request))
+        else:
+            show_rows(session.run(*request), form)

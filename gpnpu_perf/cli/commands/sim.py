@@ -1,0 +1,83 @@
+from typing import Annotated
+
+import typer
+
+from gpnpu_perf.api.kernels import simulate
+from gpnpu_perf.api.traces import write_trace
+from gpnpu_perf.cli.options import FormatFlag, KernelArgument, KernelFlags, with_flag_sets
+from gpnpu_perf.cli.output import show_object
+from gpnpu_perf.common.errors import GpnpuError, notify
+from gpnpu_perf.common.files import require_distinct, write_text
+from gpnpu_perf.common.quantities import parse_size
+from gpnpu_perf.formats.writing import require_trace_name
+from gpnpu_perf.render.text import as_json
+from gpnpu_perf.sim import Level, Run
+
+PANEL = "Simulate"
+MOST_HAZARDS_SHOWN = 5
+
+
+@with_flag_sets
+def command(
+    kernel: KernelArgument,
+    flags: KernelFlags,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "-o",
+            "--output",
+            "--timeline",
+            metavar="FILE",
+            help="A trace to write: .pb or .json, with .gz to compress. May be repeated.",
+        ),
+    ] = None,
+    timeline_level: Annotated[Level, typer.Option(help="How much the trace holds.")] = "standard",
+    timeline_max_bytes: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Cut each trace to fit, and mark it as cut.")
+    ] = None,
+    profile: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the counters per region as JSON.")
+    ] = None,
+    check: Annotated[bool, typer.Option(help="Look for hazards too.")] = True,
+    form: FormatFlag = "table",
+) -> None:
+    """Simulate a kernel, and write its timeline.
+
+    Example: gpnpu-perf sim mobilenet_v2 -o trace.pb -o trace.json
+    """
+    outputs, max_bytes = outputs or [], _size_cap(timeline_max_bytes)
+    written = [*outputs, *([profile] if profile else [])]
+    require_distinct([kernel], written)
+    for path in outputs:
+        require_trace_name(path)
+    run = simulate(flags.load(kernel), flags.machine(), level=timeline_level, check=check)
+    _warn(run)
+    for path in outputs:
+        write_trace(run, path, max_bytes=max_bytes)
+    if profile:
+        write_text(profile, as_json(run.profile(), indent=2) + "\n")
+    summary = {
+        "kernel": run.kernel.name,
+        "machine": run.machine.name,
+        "cycles": run.cycles,
+        "microseconds": round(run.cycles / run.machine.clock * 1e6, 3),
+        "exact": run.exact,
+        "written": written,
+    }
+    show_object(summary, form)
+
+
+def _size_cap(given: str | None) -> int | None:
+    try:
+        return None if given is None else parse_size(given)
+    except ValueError as expected:
+        raise GpnpuError(f"--timeline-max-bytes is '{given}', but must be {expected}.") from None
+
+
+def _warn(run: Run) -> None:
+    for note in run.notes:
+        notify(note)
+    for hazard in run.hazards[:MOST_HAZARDS_SHOWN]:
+        notify(f"hazard: {hazard.message} {hazard.fix}")
+    if len(run.hazards) > MOST_HAZARDS_SHOWN:
+        notify(f"{len(run.hazards):,} hazards in all. `gpnpu-perf check` lists them")

@@ -1,0 +1,174 @@
+"""Flags that several commands share. A dataclass is a set of them."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.quantities import parse_count
+from gpnpu_perf.machine import Machine, load_machine
+from gpnpu_perf.machine.model import setting_name
+from gpnpu_perf.render.text import Format
+
+if TYPE_CHECKING:
+    from gpnpu_perf.formats import ReadOptions
+    from gpnpu_perf.kernel import Kernel
+
+FormatFlag = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+KernelArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="KERNEL",
+        help="A built-in such as mobilenet_v2 or mobilenet_v2:D, a .py file (which is run), "
+        "a kernel .json or an .onnx model.",
+    ),
+]
+TraceArgument = Annotated[
+    str, typer.Argument(metavar="TRACE", help="A trace in any supported format.")
+]
+
+
+def _flag(name: str, metavar: str, meaning: str, panel: str | None = None) -> Any:
+    return typer.Option(name, metavar=metavar, help=meaning, rich_help_panel=panel)
+
+
+def _machine_flag(name: str, metavar: str, meaning: str) -> Any:
+    return _flag(name, metavar, meaning, "Machine")
+
+
+def with_flag_sets(command: Callable[..., None]) -> Callable[..., None]:
+    """Show each dataclass among a command's parameters as the flags that its fields declare."""
+    declared = inspect.signature(command).parameters.values()
+    sets: dict[str, Any] = {
+        p.name: p.annotation for p in declared if dataclasses.is_dataclass(p.annotation)
+    }
+    flat: list[inspect.Parameter] = []
+    for parameter in declared:
+        inner = (
+            inspect.signature(sets[parameter.name]).parameters.values()
+            if parameter.name in sets
+            else [parameter]
+        )
+        flat += [each.replace(kind=each.KEYWORD_ONLY) for each in inner]
+
+    @functools.wraps(command)
+    def gathered(**given: Any) -> None:
+        for name, flags in sets.items():
+            given[name] = flags(**{f.name: given.pop(f.name) for f in dataclasses.fields(flags)})
+        command(**given)
+
+    gathered.__dict__["__signature__"] = inspect.Signature(flat)
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return gathered
+
+
+def pairs(flag: str, given: Iterable[str] | None) -> dict[str, str]:
+    """NAME=VALUE arguments as a dict."""
+    found = {}
+    for pair in given or ():
+        name, equals, value = pair.partition("=")
+        if not equals or not name.strip():
+            raise GpnpuError(f"{flag} got '{pair}'. Write it as NAME=VALUE.")
+        found[name.strip()] = value
+    return found
+
+
+@dataclass
+class MachineFlags:
+    target: Annotated[
+        str | None, _machine_flag("--target", "PRESET|FILE", "Default: qc-ultra.")
+    ] = None
+    ddr_axi_width: Annotated[
+        str | None, _machine_flag("--ddr-axi-width", "BITS", "Such as 128.")
+    ] = None
+    ext_read_bw: Annotated[
+        str | None, _machine_flag("--ext-read-bw", "RATE", "Such as 32GBps.")
+    ] = None
+    ext_write_bw: Annotated[
+        str | None, _machine_flag("--ext-write-bw", "RATE", "Such as 32GBps.")
+    ] = None
+    ocm_size: Annotated[str | None, _machine_flag("--ocm-size", "SIZE", "Such as 8MB.")] = None
+    macs_per_pe: Annotated[str | None, _machine_flag("--macs-per-pe", "COUNT", "Such as 16.")] = (
+        None
+    )
+    set: Annotated[
+        list[str] | None, _machine_flag("--set", "NAME=VALUE", "Any machine setting.")
+    ] = None
+
+    def settings(self) -> dict[str, object]:
+        named = ("ddr_axi_width", "ext_read_bw", "ext_write_bw", "ocm_size", "macs_per_pe")
+        flags = {name: getattr(self, name) for name in named if getattr(self, name) is not None}
+        return flags | {setting_name(k): value for k, value in pairs("--set", self.set).items()}
+
+    def machine(self) -> Machine:
+        return load_machine(self.target, **self.settings())
+
+
+@dataclass
+class KernelFlags(MachineFlags):
+    quantize: Annotated[
+        str | None, _flag("--quantize", "int8", "Cost a float model as if quantized.", "ONNX")
+    ] = None
+    dim: Annotated[
+        list[str] | None, _flag("--dim", "NAME=SIZE", "Bind a symbolic size.", "ONNX")
+    ] = None
+    allow_unknown_ops: Annotated[
+        bool, _flag("--allow-unknown-ops", "", "Cost unknown operators as elementwise.", "ONNX")
+    ] = False
+
+    def model_options(self) -> dict[str, Any]:
+        """The keywords of `load_kernel`."""
+        try:
+            dims = {name: parse_count(size) for name, size in pairs("--dim", self.dim).items()}
+        except ValueError:
+            raise GpnpuError("--dim takes a whole number, as in --dim batch=1.") from None
+        return {
+            "quantize": self.quantize,
+            "dims": dims,
+            "allow_unknown_ops": self.allow_unknown_ops,
+        }
+
+    def load(self, kernel: str, *, options_if_model: bool = False) -> "Kernel":
+        """`options_if_model` lets the ONNX flags be meant for another kernel of the command."""
+        from gpnpu_perf.api.kernels import load_kernel
+
+        applies = not options_if_model or kernel.lower().endswith(".onnx")
+        return load_kernel(kernel, self.machine(), **(self.model_options() if applies else {}))
+
+
+@dataclass
+class ReadFlags(MachineFlags):
+    lanes: Annotated[
+        str | None, _flag("--lanes", "FILE", "A TOML file that gives lanes their roles.")
+    ] = None
+
+    def options(self) -> "ReadOptions":
+        from gpnpu_perf.formats import ReadOptions
+
+        self.machine()  # a bad flag is an error even where the trace has no use for it
+        return ReadOptions(self.lanes, self.target, self.settings())
+
+
+@dataclass
+class EngineFlags:
+    engine: Annotated[
+        Literal["duckdb", "trace_processor"], typer.Option(help="The SQL engine.")
+    ] = "duckdb"
+    trace_processor: Annotated[
+        str | None, _flag("--trace-processor", "PATH", "That engine's binary.")
+    ] = None
+
+
+@dataclass
+class WindowFlags:
+    window: Annotated[
+        str | None, _flag("--window", "A:B", "Only this time, in the trace's unit or as 20us:1ms.")
+    ] = None
+    region: Annotated[
+        str | None, _flag("--region", "NAME", "Only this region: its name, its number, or NAME#2.")
+    ] = None

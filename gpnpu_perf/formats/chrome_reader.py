@@ -1,0 +1,111 @@
+"""Reading Chrome's Trace Event JSON."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.files import text_encoding
+from gpnpu_perf.formats.assemble import assemble, metadata_events, tracks_in_use
+from gpnpu_perf.formats.lane_tree import Id, LaneTree
+from gpnpu_perf.formats.loops import chrome_scan
+from gpnpu_perf.formats.loops.events import CODES, EventTable
+from gpnpu_perf.formats.source import Source
+from gpnpu_perf.timeline import Timeline
+
+_OPENING = re.compile(r'\s*(\[\s*(\{\s*(["}]|\Z)|[\],]|\Z)|\{\s*(["}]|\Z))')
+_BARE_EVENT = re.compile(r'\s*\{(?:(?!"traceEvents")[^\n\[]){0,2000}"ph"\s*:')
+_MAX_ATTRIBUTE_BYTES = 1 << 20
+_UNREAD_MEMBERS = ("systemTraceEvents", "samples", "stackFrames", "powerTraceAsString")
+
+
+def recognises(head: bytes) -> bool:
+    return _OPENING.match(_text_of(head)) is not None
+
+
+def read(source: Source) -> Timeline:
+    bare_events = _BARE_EVENT.match(_text_of(source.head)) is not None
+    scanner = chrome_scan.ChromeScanner(source.size, bare_events)
+    rest = source.feed_to(scanner.feed, _as_utf8(source)).strip(b", \t\r\n\0\x1a")
+    if not scanner.found_events:
+        raise GpnpuError(_why_no_events(scanner.attributes, bool(rest)))
+    if rest and scanner.state != chrome_scan.SEEKING:
+        source.lose("the file ends in the middle of an event")
+    elif scanner.state != chrome_scan.DONE and scanner.in_object:
+        source.lose("the file ends before its JSON does")
+    elif scanner.state == chrome_scan.EVENTS and not bare_events:
+        source.counts["unterminated arrays closed"] += 1
+    if scanner.base_us:
+        source.counts[f"clocks moved back {scanner.base_us} µs, to fit 64 bits of ns"] += 1
+
+    events, tree = scanner.events, LaneTree()
+    keys = events.tracks.keys().tolist()
+    for track, name, args in metadata_events(events):
+        _apply_metadata(tree, *_ids(events, keys[track]), name, args)
+    lane_of_track = np.zeros(len(keys), np.int32)
+    for track in tracks_in_use(events).tolist():
+        lane_of_track[track] = tree.of_track(
+            keys[track][0], *_ids(events, keys[track]), events.strings
+        )
+    timeline = assemble(source, events, tree, lane_of_track, scanner.sub_ns.array())
+    return replace(timeline, attributes=_attributes(scanner.attributes, source), arg_prefix="args")
+
+
+def _text_of(head: bytes) -> str:
+    return head[:8192].decode(text_encoding(head), errors="ignore")
+
+
+def _as_utf8(source: Source) -> Iterator[bytes]:
+    encoding = text_encoding(source.head)
+    if encoding == "utf-8-sig":
+        source.counts["byte order marks ignored"] += source.head.startswith(codecs.BOM_UTF8)
+        yield next(source.pieces).removeprefix(codecs.BOM_UTF8)
+        yield from source.pieces
+    else:
+        source.counts["files converted from UTF-16"] += 1
+        for text in codecs.iterdecode(source.pieces, encoding, errors="replace"):
+            yield text.encode()
+
+
+def _why_no_events(attributes: dict[str, str], is_cut: bool) -> str:
+    if attributes.get("format") == '"gpnpu-kernel"':
+        return "this is a kernel, not a trace. Simulate it first with `gpnpu-perf sim`."
+    if is_cut:
+        return "the file ends before its first event. Copy or capture it again."
+    return 'JSON with no "traceEvents" array, so not a Chrome trace. Check the path.'
+
+
+def _ids(events: EventTable, key: list[int]) -> tuple[Id, Id]:
+    def decoded(number: int) -> Id:
+        is_text = number < chrome_scan.TEXT_ID // 2
+        return events.strings.get(number - chrome_scan.TEXT_ID) if is_text else number
+
+    return decoded(key[1]), decoded(key[2]) if key[0] == CODES.thread else key[2]
+
+
+def _apply_metadata(tree: LaneTree, pid: Id, tid: Id, name: str, args: dict[str, Any]) -> None:
+    text = str(args["name"]) if "name" in args else None
+    index = str(args.get("sort_index")).removesuffix(".0")
+    order = (
+        max(-(2**31), min(int(index), 2**31 - 1)) if re.fullmatch(r"-?\d{1,30}", index) else None
+    )
+    if name in ("thread_name", "thread_sort_index"):
+        tree.thread(pid, tid, name=text, order=order)
+    elif name in ("process_name", "process_sort_index"):
+        tree.process(pid, name=text, order=order)
+    elif name == "process_labels" and "labels" in args:
+        tree.process(pid, labels=str(args["labels"]))
+
+
+def _attributes(members: dict[str, str], source: Source) -> dict[str, str]:
+    kept = {}
+    for key, text in members.items():
+        if len(text) <= 2 or (key not in _UNREAD_MEMBERS and len(text) <= _MAX_ATTRIBUTE_BYTES):
+            kept[key] = text
+        else:
+            source.counts[f"top-level '{key}' sections not read"] += 1
+    return kept

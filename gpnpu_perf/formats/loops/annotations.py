@@ -1,0 +1,158 @@
+"""Perfetto's interned strings and debug annotations. C types are in annotations.pxd."""
+
+import cython
+
+from gpnpu_perf.formats.loops.events import TooDeep
+from gpnpu_perf.formats.loops.json_text import MAX_NESTING, strict_json
+
+if cython.compiled:
+    from cython.cimports.gpnpu_perf.formats.loops import events as codes
+    from cython.cimports.gpnpu_perf.formats.loops.json_text import put_scalar
+else:
+    from gpnpu_perf.formats.loops import events as codes
+    from gpnpu_perf.formats.loops.json_text import put_scalar
+    from gpnpu_perf.timeline.loops.buffers import Bytes, Int32s, KeyTable
+
+
+class Annotations:
+    """`read` leaves an annotation in `key`, `kind` and `value`. Nested ones become JSON."""
+
+    def __init__(self, events):
+        self.events, self.wire, self.generation = events, None, 0
+        self.interned, self.interned_text, self.scratch = KeyTable(), Int32s(), Bytes()
+        self.key = self.kind = self.value = 0
+
+    def read_interned(self, at, stop):
+        while at < stop:
+            at = self.wire.field(at, stop)
+            table: cython.int = self.wire.number
+            # event_categories, event_names, debug_annotation_names and their string values
+            if table > 3 and table != 29:
+                continue
+            iid: cython.longlong = 0
+            text: cython.int = -1
+            inner: cython.Py_ssize_t = self.wire.start
+            while inner < at:
+                inner = self.wire.field(inner, at)
+                if self.wire.number == 1:
+                    iid = self.wire.value
+                elif self.wire.number == 2:
+                    text = self.inline_text(inner)
+            index: cython.int = self.interned.index(self.generation, table, iid)
+            if index == self.interned_text.size:
+                self.interned_text.push(text)
+            self.interned_text.items[index] = text
+        return 0
+
+    def text_of(self, table, iid):
+        index: cython.int = self.interned.find(self.generation, table, iid)
+        if index < 0:
+            self.events.skip("names lost because their interned text is missing")
+            return -1
+        return self.interned_text.items[index]
+
+    def inline_text(self, stop):
+        return self.events.strings.intern_range(self.wire.data, self.wire.start, stop)
+
+    def add(self, at, stop):
+        self.read(at, stop, 0)
+        if self.key < 0 or self.kind == 0:
+            return self.events.skip("args with no name or no readable value skipped")
+        return self.events.add_arg(self.key, self.kind, self.value)
+
+    def read(self, at, stop, depth):
+        first: cython.Py_ssize_t = at
+        key: cython.int = -1
+        container: cython.int = 0
+        self.kind = 0
+        while at < stop:
+            at = self.wire.field(at, stop)
+            number: cython.int = self.wire.number
+            value: cython.longlong = self.wire.value
+            if number == 1:  # name_iid
+                key = self.text_of(3, value)
+            elif number == 4:
+                self.kind, self.value = codes.INT, value
+            elif number == 17:  # string_value_iid
+                self.value = self.text_of(29, value)
+                self.kind = codes.TEXT if self.value >= 0 else 0
+            elif number == 10:  # name
+                key = self.inline_text(at)
+            elif number == 6:
+                self.kind, self.value = codes.TEXT, self.inline_text(at)
+            elif number == 5:
+                self.kind, self.value = codes.REAL, value
+            elif number == 3:
+                self.kind, self.value = codes.UINT, value
+            elif number == 2:
+                self.kind, self.value = codes.BOOL, value != 0
+            elif number == 7:
+                self.kind, self.value = codes.POINTER, value
+            elif number == 9:  # legacy_json_value
+                text: bytes = strict_json(self.wire.data[self.wire.start : at])
+                if text is None:
+                    self.kind, self.value = codes.TEXT, self.inline_text(at)
+                else:
+                    self.set_json(text)
+            elif number == 8:
+                self.read_nested_value(self.wire.start, at, depth + 1)
+            elif number == 11 or number == 12:  # dict_entries, array_values
+                container = number
+        if container:
+            self.read_entries(first, stop, container, depth + 1)
+        self.key = key
+        return 0
+
+    def read_entries(self, at, stop, number, depth):
+        if depth > MAX_NESTING:
+            raise TooDeep
+        entries: list = []
+        while at < stop:
+            at = self.wire.field(at, stop)
+            if self.wire.number == number:
+                self.read(self.wire.start, at, depth)
+                entry: bytes = self.as_json()
+                if number == 11:
+                    self.kind, self.value = codes.TEXT, self.key
+                    entry = self.as_json() + b":" + entry
+                entries.append(entry)
+        return self.set_json((b"{%b}" if number == 11 else b"[%b]") % b",".join(entries))
+
+    def read_nested_value(self, at, stop, depth):
+        """The older form, with keys and values in separate lists."""
+        if depth > MAX_NESTING:
+            raise TooDeep
+        keys: list = []
+        values: list = []
+        nested_type: cython.longlong = 0
+        self.kind = 0
+        while at < stop:
+            at = self.wire.field(at, stop)
+            number: cython.int = self.wire.number
+            if number == 1:
+                nested_type = self.wire.value
+            elif number == 2 or number == 8:  # dict_keys, string_value
+                self.kind, self.value = codes.TEXT, self.inline_text(at)
+                if number == 2:
+                    keys.append(self.as_json())
+            elif number == 3 or number == 4:  # dict_values, array_values
+                self.read_nested_value(self.wire.start, at, depth + 1)
+                values.append(self.as_json())
+            elif 5 <= number <= 7:
+                self.kind = (codes.INT, codes.REAL, codes.BOOL)[number - 5]
+                self.value = self.wire.value
+        if nested_type == 1:
+            members = [key + b":" + value for key, value in zip(keys, values, strict=False)]
+            return self.set_json(b"{%b}" % b",".join(members))
+        return self.set_json(b"[%b]" % b",".join(values)) if nested_type == 2 else 0
+
+    def as_json(self):
+        if self.kind == 0:
+            return b"null"
+        self.events.real_bits[0] = self.value
+        put_scalar(self.scratch, self.events.strings, self.kind, self.value, self.events.real[0])
+        return self.scratch.take()
+
+    def set_json(self, text):
+        self.kind, self.value = codes.JSON, self.events.strings.intern_range(text, 0, len(text))
+        return 0

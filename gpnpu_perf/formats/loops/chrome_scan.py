@@ -1,0 +1,440 @@
+"""Chrome JSON to raw events, a piece of the file at a time."""
+
+import re
+from decimal import Decimal
+
+import cython
+
+from gpnpu_perf.formats.loops.events import Malformed
+from gpnpu_perf.formats.loops.json_text import Incomplete
+
+if cython.compiled:
+    from cython.cimports.gpnpu_perf.formats.loops import events as codes
+    from cython.cimports.gpnpu_perf.formats.loops.events import EventTable
+    from cython.cimports.gpnpu_perf.formats.loops.json_text import JsonCursor
+    from cython.cimports.gpnpu_perf.timeline.loops.buffers import Bytes, Int32s, KeyTable
+else:
+    from gpnpu_perf.formats.loops import events as codes
+    from gpnpu_perf.formats.loops.events import EventTable
+    from gpnpu_perf.formats.loops.json_text import JsonCursor
+    from gpnpu_perf.timeline.loops.buffers import Bytes, Int32s, KeyTable
+
+i32 = cython.typedef(cython.int)
+i64 = cython.typedef(cython.longlong)
+
+TEXT_ID = -(2**62)  # a pid or tid that is text is this plus its string id
+ABSENT = cython.declare(i64, -(2**63) + 1)
+_TEXT_ID = cython.declare(i64, TEXT_ID)
+_MAX_US = cython.declare(i64, 4 * 10**15)  # so that a sum of two times in ns fits 64 bits
+
+START, MEMBERS, EVENTS, SEEKING, DONE = range(5)
+_EVENT_START = re.compile(rb'[,\n\[]\s{0,200}(\{\s{0,200}"(?:ph|name|cat|pid|tid|ts|dur|args|id)")')
+
+_FIELDS = (b"ph", b"ts", b"dur", b"name", b"pid", b"tid", b"cat", b"args", b"id", b"bp", b"s")
+_FIELDS += (b"id2", b"bind_id", b"flow_in", b"low_out")
+_FIELD_NUMBERS = cython.declare(KeyTable, KeyTable())
+for _field in _FIELDS:
+    _FIELD_NUMBERS.index(int.from_bytes(_field, "big"), len(_field) + (_field == b"low_out"), 0)
+
+
+@cython.final
+@cython.cclass
+class ChromeScanner:
+    events = cython.declare(EventTable, visibility="readonly")
+    #: Per event, the picoseconds that rounding took from its time (high half) and duration.
+    sub_ns = cython.declare(Int32s, visibility="readonly")
+    attributes = cython.declare(dict, visibility="readonly")
+    state = cython.declare(i32, visibility="readonly")
+    found_events = cython.declare(cython.bint, visibility="readonly")
+    in_object = cython.declare(cython.bint, visibility="readonly")
+    base_us = cython.declare(i64, visibility="readonly")  # taken off times too large for ns
+    json: JsonCursor
+    scratch: Bytes
+    unnamed: i32
+    # The event being read.
+    phase: i32
+    scope: i32
+    name: i32
+    category: i32
+    time: i64
+    duration: i64
+    time_ps: i32
+    duration_ps: i32
+    rest_ps: i32
+    pid: i64
+    tid: i64
+    id: i64
+    bind_id: i64
+    local_id: cython.bint
+    binds_enclosing: cython.bint
+    flow_in: cython.bint
+    flow_out: cython.bint
+
+    def __init__(self, input_bytes: int, bare_events: bool):
+        self.events = EventTable(input_bytes // 4)
+        self.sub_ns, self.attributes, self.scratch = Int32s(), {}, Bytes()
+        self.state = EVENTS if bare_events else START
+        self.found_events, self.in_object, self.base_us = bare_events, False, 0
+        self.unnamed = self.events.strings.intern("[No name]")
+
+    def feed(self, data: bytes, is_last: cython.bint) -> int:
+        """Read the whole events and members in `data`. Returns how many bytes they took."""
+        self.json = JsonCursor(data)
+        done: cython.Py_ssize_t = 0
+        while True:
+            try:
+                self._step()
+            except Incomplete:
+                self.events.drop_args()
+                # An unclosed quote can swallow the events after it; those are still good.
+                if not is_last or self.state != EVENTS or not _EVENT_START.search(data, done + 2):
+                    return max(done, len(data) - 512) if self.state == SEEKING else done
+                self._lose_place(done)
+            except Malformed:
+                self._lose_place(done)
+            done = self.json.at
+
+    @cython.cfunc
+    def _lose_place(self, at: cython.Py_ssize_t) -> i32:
+        self.events.drop_args()
+        self.events.skip("stretches of invalid JSON skipped")
+        self.json.at, self.json.lenient, self.state = at + 1, False, SEEKING
+        return 0
+
+    @cython.cfunc
+    def _step(self) -> i32:
+        json: JsonCursor = self.json
+        byte: i32 = json.peek()
+        if self.state == EVENTS:
+            if byte == ord("{"):
+                return self._event_or_repair()
+            if byte == ord("]"):
+                self.state = MEMBERS if self.in_object else DONE
+            elif byte != ord(","):
+                raise Malformed
+            elif self._follows_comma() == ord("]"):
+                self.events.skip("trailing commas ignored")
+        elif self.state == MEMBERS:
+            if byte == ord('"'):
+                return self._member()
+            if byte == ord("}"):
+                self.state = DONE
+            elif byte != ord(","):
+                raise Malformed
+        elif self.state == SEEKING:
+            found = _EVENT_START.search(json.data, json.at)
+            if found is None:
+                raise Incomplete
+            json.at, self.state = found.start(1), EVENTS if self.found_events else DONE
+            return 0
+        elif byte == ord("{") or byte == ord("["):  # after the end, a second trace may follow
+            self.in_object = byte == ord("{")
+            self.found_events |= not self.in_object
+            self.state = MEMBERS if self.in_object else EVENTS
+        else:
+            raise Malformed
+        json.at += 1
+        return 0
+
+    @cython.cfunc
+    def _follows_comma(self) -> i32:
+        self.json.at += 1
+        byte: i32 = self.json.peek()
+        self.json.at -= 1
+        return byte
+
+    @cython.cfunc
+    def _member(self) -> i32:
+        self.json.key()
+        key: str = self.json.unescaped().decode(errors="replace")
+        if key == "traceEvents":
+            self.json.expect(ord("["))
+            self.state, self.found_events = EVENTS, True
+        else:
+            self.scratch.size = 0
+            self.json.copy_value(self.scratch, 0, False)
+            self.attributes[key] = self.scratch.take().decode(errors="replace")
+        return 0
+
+    @cython.cfunc
+    def _event_or_repair(self) -> i32:
+        json: JsonCursor = self.json
+        start: cython.Py_ssize_t = json.at
+        json.lenient = json.repaired = False
+        try:
+            self._read_event()
+        except Malformed:
+            self.events.drop_args()
+            json.at, json.lenient = start, True
+            self._read_event()
+            # A repair that runs over the start of another event would hide that one.
+            if json.data.count(b'"ph"', start, json.at) > 1:
+                raise
+            json.lenient = False
+            self.events.skip("events with unescaped quotes repaired")
+        if json.repaired:
+            self.events.skip("events with control bytes, NaN or a trailing comma repaired")
+        self._emit()
+        return self.events.drop_args()
+
+    @cython.cfunc
+    def _read_event(self) -> i32:
+        json: JsonCursor = self.json
+        self.phase = self.scope = self.time_ps = self.duration_ps = 0
+        self.name = self.category = -1
+        self.pid = self.tid = 0
+        self.time = self.duration = self.id = self.bind_id = ABSENT
+        self.local_id = self.binds_enclosing = self.flow_in = self.flow_out = False
+        json.at += 1
+        first: cython.bint = True
+        while json.more(ord("}"), first):
+            first = False
+            json.key()
+            self._read_field(_FIELD_NUMBERS.find(json.word, json.stop - json.start, 0))
+        if first:
+            self.phase = -1
+        return 0
+
+    @cython.cfunc
+    def _read_field(self, field: i32) -> i32:
+        """`field` indexes _FIELDS."""
+        if field == 7 and self.json.peek() == ord("{"):
+            return self._read_args()
+        if field == 11 and self.json.peek() == ord("{"):
+            return self._read_id2()
+        if not self._read_simple_value():
+            return 0
+        if field == 0:
+            self.phase = self._first_byte()
+        elif field == 1:
+            self.time, self.time_ps = self._nanoseconds(True), self.rest_ps
+        elif field == 2:
+            self.duration, self.duration_ps = self._nanoseconds(False), self.rest_ps
+        elif field == 3:
+            self.name = self.json.intern(self.events.strings)
+        elif field == 4:
+            self.pid = self._identifier()
+        elif field == 5:
+            self.tid = self._identifier()
+        elif field == 6:
+            self.category = self.json.intern(self.events.strings)
+        elif field == 8:
+            self.id = self._identifier()
+        elif field == 9:
+            self.binds_enclosing = self._first_byte() == ord("e")
+        elif field == 10:
+            self.scope = self._first_byte()
+        elif field == 12:
+            self.bind_id = self._identifier()
+        elif field == 13:
+            self.flow_in = self._first_byte() == ord("t")
+        elif field == 14:
+            self.flow_out = self._first_byte() == ord("t")
+        return 0
+
+    @cython.cfunc
+    def _read_simple_value(self) -> cython.bint:
+        """Read any value. True if it is a string, number or boolean."""
+        byte: i32 = self.json.peek()
+        if byte == ord('"'):
+            self.json.string(False)
+        elif byte == ord("{") or byte == ord("[") or byte == ord("n"):
+            self.scratch.size = 0
+            self.json.copy_value(self.scratch, 0, False)
+            return False
+        else:
+            self.json.token()
+        return True
+
+    @cython.cfunc
+    def _first_byte(self) -> i32:
+        byte: cython.uchar = self.json.data[self.json.start]
+        return byte
+
+    @cython.cfunc
+    def _identifier(self) -> i64:
+        if self._first_byte() <= ord("9") and self.json.data[self.json.start + 1] != ord("x"):
+            self.json.scalar()
+            if self.json.kind == codes.INT and self.json.integer > _TEXT_ID // 2:
+                return self.json.integer
+            if (
+                self.json.kind == codes.REAL
+                and 0 <= self.json.real < 2e9
+                and not self.json.real % 1
+            ):
+                return cython.cast(i64, self.json.real)
+        return _TEXT_ID + self.json.intern(self.events.strings)
+
+    @cython.cfunc
+    def _read_id2(self) -> i32:
+        self.json.at += 1
+        first: cython.bint = True
+        while self.json.more(ord("}"), first):
+            first = False
+            self.json.key()
+            self.local_id = self._first_byte() == ord("l")
+            if self._read_simple_value():
+                self.id = self._identifier()
+        return 0
+
+    @cython.cfunc
+    def _read_args(self) -> i32:
+        json: JsonCursor = self.json
+        events: EventTable = self.events
+        json.at += 1
+        first: cython.bint = True
+        while json.more(ord("}"), first):
+            first = False
+            json.key()
+            key: i32 = json.intern(events.strings)
+            is_text: cython.bint = json.peek() == ord('"')
+            if not self._read_simple_value():
+                nested: bytes = self.scratch.take()
+                events.add_arg(key, codes.JSON, events.strings.intern_range(nested, 0, len(nested)))
+                continue
+            if is_text:
+                events.add_arg(key, codes.TEXT, json.intern(events.strings))
+                continue
+            json.scalar()
+            if json.kind == codes.TEXT:
+                raise Malformed
+            value: i64 = events.bits_of(json.real) if json.kind == codes.REAL else json.integer
+            events.add_arg(key, json.kind, value)
+        return 0
+
+    @cython.cfunc
+    def _nanoseconds(self, is_time: cython.bint) -> i64:
+        """The last token, in microseconds, from its digits: a double holds too few of them."""
+        data: bytes = self.json.data
+        whole: i64 = 0
+        tenths_of_ps: i64 = 0
+        place: i64 = 0
+        at: cython.Py_ssize_t
+        for at in range(self.json.start, self.json.stop):
+            byte: cython.uchar = data[at]
+            if byte == ord(".") and place == 0:
+                place = 10_000_000
+            elif byte < ord("0") or byte > ord("9") or whole >= _MAX_US:
+                return self._rare_nanoseconds(is_time)
+            elif place == 0:
+                whole = whole * 10 + (byte - ord("0"))
+            elif place > 1:
+                place //= 10
+                tenths_of_ps += place * (byte - ord("0"))
+        if whole >= _MAX_US or self.json.start == self.json.stop or (is_time and self.base_us):
+            return self._rare_nanoseconds(is_time)
+        ns: i64 = (tenths_of_ps + 5000) // 10_000
+        self.rest_ps = (tenths_of_ps + 5) // 10 - 1000 * ns
+        return whole * 1000 + ns
+
+    @cython.cfunc
+    def _rare_nanoseconds(self, is_time: cython.bint) -> i64:
+        self.rest_ps = 0
+        try:
+            us = Decimal(self.json.unescaped()[:64].decode())
+            if not abs(us) < 2**63:
+                return ABSENT
+        except (ArithmeticError, ValueError):
+            return ABSENT
+        if is_time and us >= _MAX_US and self.base_us == 0:
+            self.base_us = int(us) - _MAX_US // 2
+        us -= self.base_us if is_time else 0
+        if abs(us) >= _MAX_US:
+            return ABSENT
+        ns: object = round(us * 1000)
+        self.rest_ps = round(us * 1_000_000) - 1000 * ns
+        return ns
+
+    @cython.cfunc
+    def _emit(self) -> i32:
+        phase: i32 = self.phase
+        events: EventTable = self.events
+        thread: i32 = events.tracks.index(codes.THREAD, self.pid, self.tid)
+        if phase == ord("M"):
+            return self._add(codes.METADATA, 0, thread, self.name)
+        if phase <= 0:
+            return events.skip("empty events ignored" if phase else "events with no ph skipped")
+        if self.time == ABSENT:
+            return events.skip("events with no usable ts skipped")
+        name: i32 = self.name if self.name >= 0 else self.unnamed
+        if phase == ord("X"):
+            if self.duration < 0:
+                return events.skip("events with no usable dur skipped")
+            return self._link(self._add(codes.COMPLETE, self.duration, thread, name))
+        self.duration_ps = 0
+        if phase == ord("B"):
+            return self._link(self._add(codes.BEGIN, 0, thread, name))
+        if phase == ord("E"):
+            return self._add(codes.END, 0, thread, self.name)
+        if phase in b"iIR":
+            if self.scope == ord("g"):
+                thread = events.tracks.index(codes.GLOBAL, 0, 0)
+            elif self.scope == ord("p"):
+                thread = events.tracks.index(codes.PROCESS, self.pid, 0)
+            return self._link(self._add(codes.COMPLETE, 0, thread, name))
+        if phase == ord("C"):
+            return self._emit_counters()
+        if phase not in b"stfbenSTpF":
+            return events.skip(f"events of phase {chr(phase)!r} not read")
+        if self.id == ABSENT:
+            return events.skip("async or flow events with no id skipped")
+        events_phase: i32
+        if phase in b"stf":
+            if phase == ord("f"):
+                events_phase = codes.FLOW_END if self.binds_enclosing else codes.FLOW_NEXT
+            else:
+                events_phase = codes.FLOW_START if phase == ord("s") else codes.FLOW_STEP
+            events.drop_args()
+            flow: i32 = events.flows.index(self.id, self.category, self.name)
+            return self._add(events_phase, flow, thread, name)
+        track: i32 = events.tracks.index(codes.ASYNC, self.pid, name)
+        if phase in b"nTp":
+            return self._link(self._add(codes.COMPLETE, 0, track, name))
+        label: i64 = (cython.cast(i64, self.category) + 1) << 32 | name
+        stack: i32 = events.stacks.index(self.id, label, self.pid if self.local_id else ABSENT)
+        events_phase = codes.BEGIN if phase in b"bS" else codes.END
+        return self._link(self._add(events_phase, stack + 1, track, name))
+
+    @cython.cfunc
+    def _add(self, phase: i32, detail: i64, track: i32, name: i32) -> i32:
+        if self.time_ps or self.duration_ps:
+            while self.sub_ns.size < self.events.phase.size:
+                self.sub_ns.push(0)
+            self.sub_ns.push(self.time_ps * 65536 + self.duration_ps)
+        return self.events.add(phase, self.time, detail, track, name, self.category)
+
+    @cython.cfunc
+    def _link(self, event: i32) -> i32:
+        if self.bind_id == ABSENT or not (self.flow_in or self.flow_out):
+            return 0
+        phase: i32 = codes.LINK_STEP
+        if not (self.flow_in and self.flow_out):
+            phase = codes.LINK_END if self.flow_in else codes.LINK_START
+        flow: i32 = self.events.flows.index(self.bind_id, -2, -2)
+        return self.events.add(phase, self.time, flow, 0, event, -1)
+
+    @cython.cfunc
+    def _emit_counters(self) -> i32:
+        """Each arg is a series of its own, named as trace_processor names it."""
+        events: EventTable = self.events
+        rows = range(events.arg_offsets.items[events.phase.size], events.arg_tags.size)
+        args: list = [(events.arg_tags.items[row], events.arg_values.items[row]) for row in rows]
+        events.drop_args()
+        prefix: str = events.strings.get(self.name)
+        if self.id != ABSENT:
+            label = events.strings.get(self.id - _TEXT_ID) if self.id < _TEXT_ID // 2 else self.id
+            prefix += f" id: {label}"
+        for tag, bits in args:
+            try:
+                if tag & 7 == codes.TEXT:
+                    bits = events.bits_of(float(events.strings.get(bits)))
+                elif tag & 7 == codes.INT:
+                    bits = events.bits_of(bits)
+                elif tag & 7 != codes.REAL:
+                    raise ValueError
+            except ValueError:
+                events.skip("counter values that are not numbers skipped")
+                continue
+            name: i32 = events.strings.intern(f"{prefix} {events.strings.get(tag >> 3)}".strip())
+            self._add(codes.COUNTER, bits, events.tracks.index(codes.SERIES, self.pid, name), -1)
+        return 0

@@ -1,0 +1,86 @@
+"""The table of raw events that both scanners fill. C types are in events.pxd."""
+
+from collections import namedtuple
+
+import cython
+import numpy as np
+
+if not cython.compiled:
+    from gpnpu_perf.timeline.loops.buffers import Bytes, Int32s, Int64s, KeyTable
+    from gpnpu_perf.timeline.loops.strings import StringPool
+
+# Phases, and what each keeps in `detail`.
+BEGIN, END = 0, 1  # 0, or 1 + the number of an async stack
+COMPLETE = 2  # the duration
+COUNTER = 3  # the value's bits
+METADATA = 4
+FLOW_START, FLOW_STEP, FLOW_END, FLOW_NEXT = 5, 6, 7, 8  # the flow; bound by track and time
+LINK_START, LINK_STEP, LINK_END, LINK_CLOSE = 9, 10, 11, 12  # the flow; `name` is the event
+
+# Kinds of track, with the rest of their keys.
+THREAD = 0  # pid, tid
+UUID = 1  # uuid
+ASYNC = 2  # pid, name
+PROCESS = 3  # pid
+GLOBAL = 4
+SERIES = 5  # pid, name
+
+INT, REAL, TEXT, BOOL, JSON, UINT, POINTER = 1, 2, 3, 4, 5, 6, 7  # as timeline.Kind
+
+# Compiled, the names above are C variables. Python code finds them here.
+CODES = namedtuple("Codes", "complete counter metadata thread uuid named process")(
+    COMPLETE, COUNTER, METADATA, THREAD, UUID, (ASYNC, SERIES), PROCESS
+)
+
+
+class Malformed(Exception):
+    """These bytes break the format."""
+
+
+class TooDeep(Exception):
+    """A value is nested past the limit."""
+
+
+class EventTable:
+    def __init__(self, input_bytes: int = 0):
+        # Room that is never written costs nothing, and saves copying as the columns grow.
+        events = min(input_bytes // 24, 1 << 24)
+        self.strings = StringPool()
+        self.tracks, self.stacks, self.flows = KeyTable(), KeyTable(), KeyTable()
+        self.phase = Bytes()
+        self.track, self.name, self.category = Int32s(events), Int32s(events), Int32s(events)
+        self.time, self.detail, self.arg_offsets = Int64s(events), Int64s(events), Int64s(events)
+        self.arg_tags, self.arg_values = Int32s(4 * events), Int64s(4 * events)
+        self.arg_offsets.push(0)
+        self.skipped = {}
+        word = np.zeros(1, np.float64)
+        self.real, self.real_bits = memoryview(word), memoryview(word.view(np.int64))
+
+    def add(self, phase, time, detail, track, name, category):
+        """Append an event, which owns the args added since the one before. Returns its index."""
+        self.phase.push(phase)
+        self.time.push(time)
+        self.detail.push(detail)
+        self.track.push(track)
+        self.name.push(name)
+        self.category.push(category)
+        self.arg_offsets.push(self.arg_tags.size)
+        return self.phase.size - 1
+
+    def add_arg(self, key, kind, value):
+        self.arg_tags.push(key << 3 | kind)
+        return self.arg_values.push(value)
+
+    def drop_args(self):
+        """Forget the args that no event owns yet."""
+        self.arg_tags.size = self.arg_values.size = self.arg_offsets.items[self.phase.size]
+        return 0
+
+    def bits_of(self, value):
+        self.real[0] = value
+        return self.real_bits[0]
+
+    def skip(self, what):
+        """Count something that was skipped or repaired."""
+        self.skipped[what] = self.skipped.get(what, 0) + 1
+        return 0

@@ -1,0 +1,31 @@
+cimport cython
+from gpnpu_perf.timeline.loops.buffers cimport Bytes
+from gpnpu_perf.timeline.loops.strings cimport StringPool
+
+@cython.final
+cdef class JsonCursor:
+    cdef bytes data
+    cdef Py_ssize_t at, size, start, stop
+    cdef bint lenient, plain
+    cdef public bint repaired
+    cdef int kind
+    cdef long long integer, word
+    cdef double real
+    cdef int peek(self) except -1
+    cdef int expect(self, int wanted) except -1
+    cdef bint more(self, int closer, bint first) except -1
+    cdef int key(self) except -1
+    cdef int string(self, bint in_array) except -1
+    cdef bint closes_string(self, Py_ssize_t at, bint in_array) except -1
+    cdef bytes unescaped(self)
+    cdef int intern(self, StringPool strings) except -1
+    cdef int token(self) except -1
+    cdef int scalar(self) except -1
+    cdef int rare_scalar(self) except -1
+    cdef int copy_value(self, Bytes out, int depth, bint in_array) except -1
+    cdef int copy_string(self, Bytes out) except -1
+
+cdef int put_escaped(Bytes out, unsigned char byte) except -1
+cdef int put_quoted(Bytes out, StringPool strings, int index) except -1
+cdef int put_integer(Bytes out, long long value) except -1
+cdef int put_scalar(Bytes out, StringPool strings, int kind, long long value, double real) except -1

@@ -1,0 +1,287 @@
+"""Reading JSON as producers really write it, and writing it strictly. C types are in the .pxd."""
+
+import json
+import re
+
+import cython
+
+from gpnpu_perf.formats.loops.events import Malformed, TooDeep
+
+if cython.compiled:
+    from cython.cimports.gpnpu_perf.formats.loops import events as codes
+else:
+    from gpnpu_perf.formats.loops import events as codes
+    from gpnpu_perf.timeline.loops.buffers import Bytes
+
+MAX_NESTING = 200
+
+_ESCAPE = re.compile(rb'(?:\\u[0-9a-fA-F]{4})+|\\["\\/bfnrt]')
+_AFTER_MEMBER = re.compile(rb'\s*(?:,\s*"[^"]{0,200}"\s*:|,?\s*\}\s*(?:[,\]}{]|\Z))')
+_AFTER_ELEMENT = re.compile(rb"\s*[,\]]")
+_NUMBER = re.compile(rb"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+_NOT_FINITE = re.compile(rb"[+-]?(?:nan|inf|infinity)", re.IGNORECASE)
+_VALID_NUMBER = re.compile(rb"-?(?:0|[1-9]\d{0,300})(?:\.\d+)?(?:[eE][+-]?\d+)?")
+
+
+class Incomplete(Exception):
+    """The data ends inside a value."""
+
+
+def _unescape(match):
+    return json.loads(b'"' + match[0] + b'"').encode(errors="replace")
+
+
+def strict_json(text: bytes) -> bytes | None:
+    """The value as compact, valid JSON, or None if it cannot be read."""
+    cursor: JsonCursor = JsonCursor(text + b" ")
+    out: Bytes = Bytes()
+    try:
+        cursor.copy_value(out, 0, True)
+    except (Malformed, Incomplete):
+        return None
+    return None if text[cursor.at :].strip() else out.take()
+
+
+class JsonCursor:
+    """After a string or token, its bytes run from `start` to `stop`."""
+
+    def __init__(self, data: bytes):
+        self.data, self.size = data, len(data)
+        self.at = self.start = self.stop = self.kind = self.integer = self.word = 0
+        self.lenient = self.plain = self.repaired = False
+        self.real = 0.0
+
+    def peek(self):
+        """The next byte that is not white space."""
+        while self.at < self.size:
+            byte: cython.uchar = self.data[self.at]
+            if byte > 32:
+                return byte
+            self.at += 1
+        raise Incomplete
+
+    def expect(self, wanted):
+        if self.peek() != wanted:
+            raise Malformed
+        self.at += 1
+        return 0
+
+    def more(self, closer, first):
+        """Step to the next member or element, or past the closing bracket."""
+        byte: cython.int = self.peek()
+        if byte != closer and not first:
+            self.expect(ord(","))
+            byte = self.peek()
+            self.repaired |= byte == closer
+        if byte == closer:
+            self.at += 1
+        return byte != closer
+
+    def key(self):
+        """Read a key and its colon. `word` is the key's last 7 bytes, to tell short keys apart."""
+        self.expect(ord('"'))
+        at: cython.Py_ssize_t = self.at
+        word: cython.longlong = 0
+        self.start, self.plain = at, True
+        while True:
+            if at >= self.size:
+                raise Incomplete
+            byte: cython.uchar = self.data[at]
+            if byte == ord('"'):
+                break
+            if byte == ord("\\"):
+                self.plain = False
+                at += 1
+            word = (word & cython.cast(cython.longlong, 0xFFFFFFFFFFFF)) << 8 | byte
+            at += 1
+        self.stop, self.at, self.word = at, at + 1, word
+        return self.expect(ord(":"))
+
+    def string(self, in_array):
+        self.expect(ord('"'))
+        at: cython.Py_ssize_t = self.at
+        self.start, self.plain = at, True
+        while True:
+            if at >= self.size:
+                raise Incomplete
+            byte: cython.uchar = self.data[at]
+            if byte == ord('"'):
+                if not self.lenient or self.closes_string(at + 1, in_array):
+                    break
+            elif byte == ord("\\"):
+                self.plain = False
+                # A path that ends in a backslash, written without escaping it.
+                if not (
+                    self.lenient
+                    and self.data[at + 1 : at + 2] == b'"'
+                    and self.closes_string(at + 2, False)
+                ):
+                    at += 1
+            elif byte < 32:
+                self.repaired = True
+            at += 1
+        self.stop, self.at = at, at + 1
+        return 0
+
+    def closes_string(self, at, in_array):
+        """Whether what follows a quote shows that it ends the string, and is no part of it."""
+        return (_AFTER_ELEMENT if in_array else _AFTER_MEMBER).match(self.data, at) is not None
+
+    def unescaped(self):
+        text: bytes = self.data[self.start : self.stop]
+        return text if self.plain else _ESCAPE.sub(_unescape, text)
+
+    def intern(self, strings):
+        if self.plain:
+            return strings.intern_range(self.data, self.start, self.stop)
+        text: bytes = self.unescaped()
+        return strings.intern_range(text, 0, len(text))
+
+    def token(self):
+        """Read a number or a bare word."""
+        self.peek()
+        at: cython.Py_ssize_t = self.at
+        self.start, self.plain = at, True
+        while True:
+            if at >= self.size:
+                raise Incomplete
+            byte: cython.uchar = self.data[at]
+            if byte <= 34 or byte == ord(",") or byte | 32 == ord("}") or byte | 32 == ord("{"):
+                break
+            at += 1
+        if at == self.start:
+            raise Malformed
+        self.stop = self.at = at
+        return 0
+
+    def scalar(self):
+        """Give the last token a `kind`, with its value in `integer` or `real`. Null is JSON."""
+        at: cython.Py_ssize_t = self.start
+        if at == self.stop or self.stop - at > 18:
+            return self.rare_scalar()
+        byte: cython.uchar = self.data[at]
+        negative: cython.bint = byte == ord("-")
+        digits: cython.longlong = 0
+        scale: cython.longlong = 0
+        if negative + at == self.stop:
+            return self.rare_scalar()
+        for at in range(self.start + negative, self.stop):
+            byte = self.data[at]
+            if ord("0") <= byte <= ord("9"):
+                digits = digits * 10 + (byte - ord("0"))
+                scale *= 10
+            elif byte == ord(".") and scale == 0 and at + 1 < self.stop:
+                scale = 1
+            else:
+                return self.rare_scalar()
+        if scale == 0:
+            self.kind, self.integer = codes.INT, -digits if negative else digits
+        elif digits >> 53:
+            return self.rare_scalar()
+        else:
+            # Both numbers are exact as doubles, so the quotient is correctly rounded.
+            real: cython.double = cython.cast(cython.double, digits) / scale
+            self.kind, self.real = codes.REAL, -real if negative else real
+        return 0
+
+    def rare_scalar(self):
+        text: bytes = self.data[self.start : self.stop]
+        if text in (b"true", b"false"):
+            self.kind, self.integer = codes.BOOL, text == b"true"
+        elif text == b"null":
+            self.kind = codes.JSON
+        elif _NOT_FINITE.fullmatch(text):
+            self.kind, self.real, self.repaired = codes.REAL, float(text), True
+        elif not _NUMBER.fullmatch(text):
+            self.kind = codes.TEXT
+        elif len(text) < 22 and text.lstrip(b"+-").isdigit() and -(2**63) <= int(text) < 2**64:
+            number: object = int(text)
+            self.kind = codes.INT if number < 2**63 else codes.UINT
+            self.integer = number if number < 2**63 else number - 2**64
+        else:
+            self.kind, self.real = codes.REAL, float(text)
+        return 0
+
+    def copy_value(self, out, depth, in_array):
+        """Append the next value as compact, valid JSON."""
+        opener: cython.int = self.peek()
+        if opener == ord('"'):
+            self.string(in_array)
+            return self.copy_string(out)
+        if opener != ord("{") and opener != ord("["):
+            self.token()
+            self.scalar()
+            if self.kind == codes.TEXT:
+                raise Malformed
+            first_byte: cython.uchar = self.data[self.start]
+            is_plain_integer: cython.bint = self.kind == codes.INT and first_byte > ord("0")
+            if is_plain_integer or self.kind == codes.BOOL or self.kind == codes.JSON:
+                return out.extend(self.data, self.start, self.stop)
+            if self.kind != codes.INT and _VALID_NUMBER.fullmatch(self.data, self.start, self.stop):
+                return out.extend(self.data, self.start, self.stop)
+            return put_scalar(out, None, self.kind, self.integer, self.real)
+        if depth > MAX_NESTING:
+            raise TooDeep
+        self.at += 1
+        out.push(opener)
+        first: cython.bint = True
+        while self.more(opener + 2, first):
+            if not first:
+                out.push(ord(","))
+            first = False
+            if opener == ord("{"):
+                self.key()
+                self.copy_string(out)
+                out.push(ord(":"))
+            self.copy_value(out, depth + 1, opener == ord("["))
+        return out.push(opener + 2)
+
+    def copy_string(self, out):
+        text: bytes = self.data if self.plain else self.unescaped()
+        at: cython.Py_ssize_t
+        out.push(ord('"'))
+        for at in range(self.start if self.plain else 0, self.stop if self.plain else len(text)):
+            put_escaped(out, text[at])
+        return out.push(ord('"'))
+
+
+def put_escaped(out, byte):
+    if byte < 32:
+        return out.put(b"\\u%04x" % byte)
+    if byte == ord('"') or byte == ord("\\"):
+        out.push(ord("\\"))
+    return out.push(byte)
+
+
+def put_quoted(out, strings, index):
+    at: cython.Py_ssize_t
+    out.push(ord('"'))
+    if index >= 0:
+        for at in range(strings.offsets.items[index], strings.offsets.items[index + 1]):
+            put_escaped(out, strings.text.items[at])
+    return out.push(ord('"'))
+
+
+def put_integer(out, value):
+    if value < 0:
+        return out.put(b"%d" % value)
+    if value >= 10:
+        put_integer(out, value // 10)
+    return out.push(ord("0") + value % 10)
+
+
+def put_scalar(out, strings, kind, value, real):
+    """Append an arg's value. JSON has no NaN or infinity, so those become text, as in Chrome."""
+    if kind == codes.TEXT:
+        return put_quoted(out, strings, value)
+    if kind == codes.JSON:
+        return strings.copy_to(value, out)
+    if kind == codes.BOOL:
+        return out.put(b"true" if value else b"false")
+    if kind == codes.REAL:
+        is_finite: cython.bint = real - real == 0
+        return out.put(repr(real).encode() if is_finite else f'"{json.dumps(real)}"'.encode())
+    if kind != codes.INT and value < 0:
+        number: object = value
+        return out.put(b"%d" % (number + 2**64))
+    return put_integer(out, value)

@@ -1,0 +1,140 @@
+"""Slices and counter samples to Perfetto packets, with every text interned."""
+
+import cython
+import numpy as np
+
+if cython.compiled:
+    from cython.cimports.gpnpu_perf.formats.loops import events as codes
+    from cython.cimports.gpnpu_perf.formats.loops import wire
+    from cython.cimports.gpnpu_perf.timeline.loops.arg_rows import ArgCursor
+    from cython.cimports.gpnpu_perf.timeline.loops.buffers import Bytes
+    from cython.cimports.gpnpu_perf.timeline.loops.strings import StringPool
+else:
+    from gpnpu_perf.formats.loops import events as codes
+    from gpnpu_perf.formats.loops import wire
+    from gpnpu_perf.timeline.loops.arg_rows import ArgCursor
+    from gpnpu_perf.timeline.loops.buffers import Bytes
+    from gpnpu_perf.timeline.loops.strings import StringPool
+
+i32 = cython.typedef(cython.int)
+i64 = cython.typedef(cython.longlong)
+
+SEQUENCE_ID = 1
+_SEQUENCE_ID = cython.declare(i32, SEQUENCE_ID)
+
+
+@cython.final
+@cython.cclass
+class PacketEmitter:
+    """A *mark* is 2 × slice for the slice's beginning, and one more for its end."""
+
+    strings: StringPool
+    args: ArgCursor
+    time: cython.const[i64][::1]  # per mark, in ns
+    instant: cython.const[cython.uchar][::1]  # per slice, like the next three
+    uuid: cython.const[i32][::1]
+    name: cython.const[i32][::1]
+    category: cython.const[i32][::1]
+    link_offsets: cython.const[i32][::1]  # per mark, into links
+    links: cython.const[i64][::1]  # a flow id at its source, and minus the id at its sink
+    iids: i32[:, ::1]  # per table of interned text, and per string
+    iid_counts: i32[::1]
+    out: Bytes
+    packet: Bytes
+    event: Bytes
+    interned: Bytes
+    small: Bytes
+
+    def __init__(self, strings, args, time, instant, uuid, name, category, link_offsets, links):
+        self.strings, self.args = strings, args
+        self.time, self.instant = memoryview(time), memoryview(instant)
+        self.uuid, self.name, self.category = map(memoryview, (uuid, name, category))
+        self.link_offsets, self.links = memoryview(link_offsets), memoryview(links)
+        self.iids = memoryview(np.zeros((4, len(strings) + 1), np.int32))
+        self.iid_counts = memoryview(np.zeros(4, np.int32))
+        self.out, self.packet, self.event = Bytes(), Bytes(), Bytes()
+        self.interned, self.small = Bytes(), Bytes()
+
+    def slices(self, marks: cython.const[i64][::1]) -> bytes:
+        position: cython.Py_ssize_t
+        for position in range(len(marks)):
+            mark: i64 = marks[position]
+            index: i64 = mark >> 1
+            wire.put_number(self.event, 9, 2 if mark & 1 else 3 if self.instant[index] else 1)
+            wire.put_number(self.event, 11, self.uuid[index])
+            if not mark & 1:
+                self._describe(index)
+            link: cython.Py_ssize_t
+            for link in range(self.link_offsets[mark], self.link_offsets[mark + 1]):
+                flow: i64 = self.links[link]
+                wire.put_fixed64(self.event, 47 if flow > 0 else 48, flow if flow > 0 else -flow)
+            self._finish_packet(self.time[mark])
+        return self.out.take()
+
+    def counters(
+        self,
+        time: cython.const[i64][::1],
+        uuid: cython.const[i32][::1],
+        value_bits: cython.const[i64][::1],
+    ) -> bytes:
+        index: cython.Py_ssize_t
+        for index in range(len(time)):
+            wire.put_number(self.event, 9, 4)
+            wire.put_number(self.event, 11, uuid[index])
+            wire.put_fixed64(self.event, 44, value_bits[index])
+            self._finish_packet(time[index])
+        return self.out.take()
+
+    @cython.cfunc
+    def _describe(self, index: i64) -> i32:
+        if self.name[index] >= 0:
+            wire.put_number(self.event, 10, self._iid(2, self.name[index]))
+        if self.category[index] >= 0:
+            wire.put_number(self.event, 3, self._iid(1, self.category[index]))
+        place: cython.Py_ssize_t
+        for place in range(self.args.gather(index)):
+            self._annotate(self.args.tags[place], self.args.values[place])
+        return 0
+
+    @cython.cfunc
+    def _annotate(self, tag: i32, value: i64) -> i32:
+        kind: i32 = tag & 7
+        wire.put_number(self.small, 1, self._iid(3, tag >> 3))
+        if kind == codes.INT:
+            wire.put_number(self.small, 4, value)
+        elif kind == codes.TEXT:
+            wire.put_number(self.small, 17, self._iid(0, value))
+        elif kind == codes.REAL:
+            wire.put_fixed64(self.small, 5, value)
+        elif kind == codes.JSON:
+            wire.put_length(self.small, 9, self.strings.length(value))
+            self.strings.copy_to(value, self.small)
+        else:
+            number: i32 = 2 if kind == codes.BOOL else 3 if kind == codes.UINT else 7
+            wire.put_number(self.small, number, value)
+        return wire.put_message(self.event, 4, self.small)
+
+    @cython.cfunc
+    def _iid(self, table: i32, text: i32) -> i32:
+        """`table` is a field number of InternedData, but 0 for the values of annotations."""
+        if self.iids[table, text] == 0:
+            self.iid_counts[table] += 1
+            iid: i32 = self.iid_counts[table]
+            self.iids[table, text] = iid
+            length: cython.Py_ssize_t = self.strings.length(text)
+            size: cython.Py_ssize_t = 2 + wire.varint_size(iid) + wire.varint_size(length) + length
+            wire.put_length(self.interned, table or 29, size)
+            wire.put_number(self.interned, 1, iid)
+            wire.put_length(self.interned, 2, length)
+            self.strings.copy_to(text, self.interned)
+        return self.iids[table, text]
+
+    @cython.cfunc
+    def _finish_packet(self, time: i64) -> i32:
+        wire.put_number(self.packet, 8, time)
+        wire.put_number(self.packet, 10, _SEQUENCE_ID)
+        wire.put_number(self.packet, 13, 2)  # needs the sequence's interned texts
+        if self.interned.size:
+            wire.put_message(self.packet, 12, self.interned)
+        wire.put_message(self.packet, 11, self.event)
+        return wire.put_message(self.out, 1, self.packet)

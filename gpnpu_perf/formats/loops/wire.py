@@ -1,0 +1,124 @@
+"""The protobuf wire format. C types are in wire.pxd."""
+
+import cython
+
+from gpnpu_perf.formats.loops.events import Malformed
+
+
+class CutShort(Malformed):
+    """A field runs past the end of its message."""
+
+
+def signed64(bits):
+    if not cython.compiled:
+        bits = (bits + (1 << 63)) % (1 << 64) - (1 << 63)
+    return cython.cast(cython.longlong, bits)
+
+
+class Wire:
+    """Reads one field at a time. A field of bytes runs from `start` to the position returned."""
+
+    def __init__(self, data: bytes):
+        self.data = data
+        self.number = self.wire_type = self.value = self.start = 0
+
+    def field(self, at, stop):
+        at = self.varint(at, stop)
+        if self.value < 8 or self.value >> 32:
+            raise Malformed
+        self.number, self.wire_type = self.value >> 3, self.value & 7
+        if self.wire_type == 2:
+            at = self.start = self.varint(at, stop)
+            if self.value < 0:
+                raise Malformed
+            if self.value > stop - at:
+                raise CutShort
+            return at + self.value
+        if self.wire_type == 0:
+            at = self.varint(at, stop)
+        elif self.wire_type == 1:
+            at = self.fixed(at, stop, 8)
+        elif self.wire_type == 5:
+            at = self.fixed(at, stop, 4)
+        else:
+            raise Malformed
+        self.start = at  # so a number read as bytes is empty
+        return at
+
+    def varint(self, at, stop):
+        bits: cython.ulonglong = 0
+        shift: cython.int = 0
+        while at < stop:
+            byte: cython.uchar = self.data[at]
+            at += 1
+            bits |= cython.cast(cython.ulonglong, byte & 0x7F) << shift
+            if byte < 0x80:
+                self.value = signed64(bits)
+                return at
+            shift += 7
+            if shift > 63:
+                raise Malformed
+        raise CutShort
+
+    def fixed(self, at, stop, size):
+        if size > stop - at:
+            raise CutShort
+        bits: cython.ulonglong = 0
+        index: cython.int
+        for index in range(size):
+            byte: cython.uchar = self.data[at + index]
+            bits |= cython.cast(cython.ulonglong, byte) << (8 * index)
+        self.value = signed64(bits)
+        return at + size
+
+
+def varint_size(value):
+    if value < 0:
+        return 10
+    size: cython.int = 1
+    while value >= 0x80:
+        value >>= 7
+        size += 1
+    return size
+
+
+def put_varint(out, value):
+    bits: cython.ulonglong = cython.cast(cython.ulonglong, value)
+    if not cython.compiled:
+        bits %= 1 << 64
+    while bits >= 0x80:
+        out.push(bits & 0x7F | 0x80)
+        bits >>= 7
+    return out.push(bits)
+
+
+def put_number(out, number, value):
+    put_varint(out, number << 3)
+    return put_varint(out, value)
+
+
+def put_fixed64(out, number, value):
+    put_varint(out, number << 3 | 1)
+    index: cython.int
+    for index in range(8):
+        out.push(value >> (8 * index) & 0xFF)
+    return 0
+
+
+def put_length(out, number, length):
+    put_varint(out, number << 3 | 2)
+    return put_varint(out, length)
+
+
+def put_message(out, number, message):
+    """Append `message` as a field, and empty it."""
+    put_length(out, number, message.size)
+    if out.size + message.size > len(out.items):
+        out.reserve(message.size)
+    index: cython.Py_ssize_t
+    at: cython.Py_ssize_t = out.size
+    for index in range(message.size):
+        out.items[at + index] = message.items[index]
+    out.size += message.size
+    message.size = 0
+    return 0

@@ -1,0 +1,139 @@
+"""What makes a trace ours: roles, exact times and peaks, carried in args.
+
+Args reach SQL in every version of trace_processor and from both formats, which other
+metadata does not. So the manifest is an arg too, on the first slice.
+"""
+
+from dataclasses import replace
+from fractions import Fraction
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.timeline import UNFINISHED, Array, Column, Core, Role, Timeline
+from gpnpu_perf.timeline.model import Unit, rescale
+
+FORMAT_VERSION = 1
+MANIFEST, ROLE, CORE = "gpnpu_trace", "gpnpu_role", "gpnpu_core"
+_STORED_FIELDS = ("unit", "ticks_per_second", "origin_ns", "dialect", "level", "cut_at", "notes")
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+class _Manifest(_Version):
+    unit: Unit
+    ticks_per_second: Annotated[int, msgspec.Meta(ge=10**6, le=10**12)]
+    origin_ns: Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
+    dialect: str
+    level: str
+    cut_at: int | None
+    notes: tuple[str, ...]
+    cores: tuple[Core, ...]
+    slices: int
+    attributes: dict[str, str]
+
+
+def is_native(timeline: Timeline) -> bool:
+    return timeline.args.has(MANIFEST)
+
+
+def stamped(timeline: Timeline) -> Timeline:
+    """The timeline with all that a reader needs in its args."""
+    slices, unit = timeline.slices, timeline.unit
+    args = timeline.args.without(MANIFEST, ROLE, CORE)
+    if not len(slices) or (not timeline.cores and unit == "ns"):
+        return replace(timeline, args=args)
+    if unit != "ns":
+        end = Column.of_integers(slices.end, slices.end != UNFINISHED)
+        args = args.with_columns(
+            {f"start_{unit}": Column.of_integers(slices.start), f"end_{unit}": end}
+        )
+    labels = [
+        {ROLE: role.name.lower(), CORE: core}
+        for core in range(len(timeline.cores))
+        for role in Role
+    ]
+    args = args.with_dicts(
+        labels, np.where(slices.core >= 0, slices.core * len(Role) + slices.role, -1)
+    )
+    manifest = _Manifest(
+        FORMAT_VERSION,
+        **{name: getattr(timeline, name) for name in _STORED_FIELDS},
+        cores=timeline.cores,
+        slices=len(slices),
+        attributes=timeline.attributes,
+    )
+    holder = np.full(len(slices), -1, np.int32)
+    holder[_first_slice(timeline)] = 0
+    args = args.with_dicts([{MANIFEST: msgspec.json.encode(manifest).decode()}], holder)
+    return replace(timeline, args=args)
+
+
+def restored(timeline: Timeline) -> Timeline:
+    """The timeline that `stamped` was given, from one that was read in ns."""
+    manifest = _manifest_of(timeline)
+    shift = timeline.origin_ns - manifest.origin_ns
+    slices, finished = timeline.slices, timeline.slices.end != UNFINISHED
+    start = _exact(timeline, "start", slices.start, shift, manifest)
+    end = np.maximum(_exact(timeline, "end", slices.end, shift, manifest), start)
+    end[~finished] = UNFINISHED
+    stored = {name: getattr(manifest, name) for name in _STORED_FIELDS}
+    stored["notes"] += timeline.notes
+    if len(slices) < manifest.slices and not timeline.notes:
+        stored["notes"] += (
+            f"the trace is incomplete: it has {len(slices):,} of its {manifest.slices:,} slices. "
+            "Copy or write it again for the rest",
+        )
+    timeline = replace(
+        timeline,
+        **stored,
+        slices=replace(slices, start=start, end=end),
+        counters=replace(timeline.counters, ns=timeline.counters.ns + shift),
+        attributes=manifest.attributes,
+        sub_ns=None,
+    )
+    role_of_text = np.zeros(len(timeline.strings) + 1, np.int8)
+    for role in Role:
+        role_of_text[timeline.strings.find(role.name.lower())] = role
+    role_of_text[-1] = Role.NONE
+    core, known = timeline.args.column(CORE).integers()
+    core[~known | (core < 0) | (core >= len(manifest.cores))] = -1
+    return timeline.with_roles(
+        role_of_text[timeline.args.column(ROLE).texts()], core, manifest.cores
+    )
+
+
+def _first_slice(timeline: Timeline) -> int:
+    """The one that writers put first, so that even a cut file has the manifest."""
+    earliest = np.flatnonzero(timeline.slices.start == timeline.slices.start.min())
+    return int(earliest[np.argmax(timeline.slices.end[earliest].astype(np.uint64))])
+
+
+def _manifest_of(timeline: Timeline) -> _Manifest:
+    texts = timeline.args.column(MANIFEST).texts()
+    if np.count_nonzero(texts >= 0) > 1:
+        raise GpnpuError("it is several traces joined into one file. Pass them as separate files.")
+    text = timeline.strings.get(int(texts.max(initial=-1)))
+    try:
+        version = msgspec.json.decode(text, type=_Version).version
+        if version > FORMAT_VERSION:
+            raise GpnpuError(
+                f"its format version is {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade gpnpu-perf."
+            )
+        return msgspec.json.decode(text, type=_Manifest)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise GpnpuError(f"its {MANIFEST} arg is damaged ({error}). Write it again.") from None
+
+
+def _exact(timeline: Timeline, edge: str, ns: Array, shift: int, manifest: _Manifest) -> Array:
+    if manifest.unit == "ns":
+        return np.maximum(ns + shift, 0)
+    ticks, known = timeline.args.column(f"{edge}_{manifest.unit}").integers()
+    if not known.all():
+        ticks[~known] = rescale(ns[~known] + shift, Fraction(manifest.ticks_per_second, 10**9))
+    return np.clip(ticks, 0, 1 << 62, out=ticks)

@@ -1,0 +1,154 @@
+"""A trace file as a stream of bytes, whatever compression it has under whatever name."""
+
+import io
+import os
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import BinaryIO
+
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.progress import progress
+
+PIECE_BYTES = 1 << 20
+MAX_RECORD_BYTES = 256 << 20
+MAX_TRACE_BYTES = 64 << 30
+MAX_EXPANSION = 500  # real traces expand 5 to 50 times
+_FREE_EXPANSION_BYTES = 64 << 20
+_MAX_COMPRESSIONS = 3
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+
+Feed = Callable[[bytes, bool], int]
+
+
+class Source:
+    """Raises GpnpuError without the file's name; `read_trace` adds that."""
+
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self.name = name
+        self.size = os.fstat(file.fileno()).st_size
+        #: What shows that part of the trace is missing. It travels with the trace.
+        self.losses: list[str] = []
+        #: What was skipped or repaired, and how often.
+        self.counts: Counter[str] = Counter()
+        self._consumed = self._expanded = 0
+        self.head, self.pieces = _peek(self._read(file))
+        self.compressions: list[str] = []
+        while self.head.startswith((_GZIP, _ZSTD)) and len(self.compressions) < _MAX_COMPRESSIONS:
+            is_zstd = self.head.startswith(_ZSTD)
+            self.compressions.append("zstd" if is_zstd else "gzip")
+            self.head, self.pieces = _peek(self.expand(self.pieces, is_zstd))
+
+    def expand(self, pieces: Iterator[bytes], is_zstd: bool) -> Iterator[bytes]:
+        """Decompress gzip, zlib or zstd, as far as the data is sound."""
+        try:
+            for piece in _from_zstd(pieces) if is_zstd else _from_deflate(pieces):
+                self._expanded += len(piece)
+                allowed = _FREE_EXPANSION_BYTES + MAX_EXPANSION * self._consumed
+                if self._expanded > min(allowed, MAX_TRACE_BYTES):
+                    raise GpnpuError(
+                        f"it expands past the limit of {MAX_EXPANSION} times its size, or 64 GB. "
+                        "If it really is a trace, decompress it first."
+                    )
+                yield piece
+        except (zlib.error, OSError, EOFError):
+            self.lose("its compressed data is cut short or damaged")
+
+    def lose(self, cause: str) -> None:
+        loss = f"the trace is incomplete: {cause}. Copy or capture it again for the rest"
+        if not self.losses:
+            self.losses.append(loss)
+
+    def feed_to(self, feed: Feed, pieces: Iterator[bytes] | None = None) -> bytes:
+        """Pass the data to a scanner, and return what it left.
+
+        `feed(data, is_last)` returns how much it used, or a negative number to stop.
+        """
+        held: list[bytes] = []
+        size = stuck_at = 0
+        with progress(f"Reading {self.name}", self.size or None) as report:
+            for piece in chain(pieces or self.pieces, [None]):
+                held.append(piece or b"")
+                size += len(held[-1])
+                # Waiting for twice the data keeps one huge record from being rescanned n times.
+                if piece is not None and size < min(2 * stuck_at, MAX_RECORD_BYTES + 1):
+                    continue
+                data = b"".join(held)
+                used = feed(data, piece is None)
+                if used < 0:
+                    return data[-1 - used :]
+                held = [data[used:]]
+                size = stuck_at = len(held[0])
+                if size > MAX_RECORD_BYTES:
+                    raise GpnpuError(
+                        "one event or packet in it is over the limit of 256 MB, so it is "
+                        "probably damaged. Capture it again."
+                    )
+                report(self._consumed)
+        return held[0]
+
+    def read_all(self) -> bytes:
+        whole = io.BytesIO()
+        whole.writelines(self.pieces)
+        return whole.getvalue()
+
+    def _read(self, file: BinaryIO) -> Iterator[bytes]:
+        if self.size > MAX_TRACE_BYTES:
+            raise GpnpuError("it is over the limit of 64 GB. Capture a shorter run.")
+        try:
+            while piece := file.read(PIECE_BYTES):
+                self._consumed += len(piece)
+                yield piece
+        except OSError as error:
+            raise GpnpuError(f"cannot read it ({error.strerror}). Check the disk.") from None
+
+
+def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    head = b""
+    for piece in pieces:
+        head += piece
+        if len(head) >= 1 << 16:
+            break
+    return head, chain([head], pieces)
+
+
+def _from_deflate(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    stream = None
+    for data in pieces:
+        while data:
+            if stream is None:
+                data = data.lstrip(b"\0")  # archivers pad members
+                stream = zlib.decompressobj(zlib.MAX_WBITS | 32) if data else None
+                continue
+            yield stream.decompress(data, PIECE_BYTES)
+            data = stream.unused_data if stream.eof else stream.unconsumed_tail
+            if stream.eof:
+                stream = None
+    if stream is not None:
+        yield stream.flush()
+        if not stream.eof:
+            raise EOFError
+
+
+class _PiecesFile(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._piece = pieces, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        while not (data := self._piece.read(size)):
+            if (piece := next(self._pieces, None)) is None:
+                break
+            self._piece = io.BytesIO(piece)
+        return data
+
+
+def _from_zstd(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    import pyarrow as pa
+
+    stream = pa.CompressedInputStream(pa.PythonFile(_PiecesFile(pieces), "r"), "zstd")
+    while piece := stream.read(1 << 16):  # small, since a read that fails returns nothing
+        yield piece

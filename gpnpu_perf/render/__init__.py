@@ -1,0 +1,1 @@
+"""Rows and timelines for people: tables, plots, pages."""

@@ -1,0 +1,56 @@
+"""NumPy columns as Arrow arrays, without a copy and without importing pandas."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpnpu_perf.timeline import Array, StringPool
+
+_BATCH_ROWS = 122_880  # DuckDB gives each batch to one thread
+_TYPES = {"i1": pa.int8(), "i4": pa.int32(), "i8": pa.int64(), "f8": pa.float64()}
+
+
+def numbers(values: Array, valid: Array | None = None) -> pa.Array:
+    values = np.ascontiguousarray(values)
+    bits = None
+    if valid is not None and not valid.all():
+        bits = pa.py_buffer(np.packbits(valid, bitorder="little"))
+    kind = _TYPES[values.dtype.str[1:]]
+    return pa.Array.from_buffers(kind, len(values), [bits, pa.py_buffer(values)])
+
+
+def ids(values: Array, first_id: int) -> pa.Array:
+    """Indices as ids, with NULL for -1."""
+    return numbers(values.astype(np.int64) + first_id, values >= 0)
+
+
+def texts(indices: Array, strings: StringPool) -> pa.Array:
+    """Texts by their ids in a pool, with NULL for -1."""
+    offsets, data = strings.buffers()
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    dictionary = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+    codes = numbers(np.maximum(indices, 0, dtype=np.int32), indices >= 0)
+    return pa.DictionaryArray.from_arrays(codes, dictionary, safe=False)
+
+
+def labels(choices: Sequence[str | None], indices: Array | None = None) -> pa.Array:
+    """`choices[index]` for each index, or else the choices themselves."""
+    strings = StringPool()
+    strings.intern("")
+    codes = strings.intern_all(choices)
+    return texts(codes if indices is None else codes[indices], strings)
+
+
+def values(items: Sequence[Any], kind: type) -> pa.Array:
+    """A short list of one kind (int, float or str), in which None is NULL."""
+    if kind is str:
+        return labels(items)
+    filled = np.array([item or 0 for item in items], np.int64 if kind is int else np.float64)
+    return numbers(filled, np.array([item is not None for item in items], bool))
+
+
+def table(columns: Mapping[str, pa.Array]) -> pa.Table:
+    whole = pa.Table.from_arrays(list(columns.values()), list(columns))
+    return pa.Table.from_batches(whole.to_batches(_BATCH_ROWS), whole.schema)

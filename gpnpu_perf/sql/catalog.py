@@ -1,0 +1,116 @@
+"""Saved queries: SQL files whose header gives their purpose, parameters and columns."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from gpnpu_perf.common.errors import GpnpuError, unknown_name
+from gpnpu_perf.common.files import PathLike, read_text
+from gpnpu_perf.sql import text
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has the folder inside the package, and a checkout beside it.
+_FOLDER = _PACKAGE / "queries" if (_PACKAGE / "queries").is_dir() else _PACKAGE.parent / "queries"
+_PARAMETER = re.compile(r"param (\w+) = ('[^']*'|[^:\s]+): (.*)")
+_COLUMN = re.compile(r"column (\w+)(?: \((time|share)\))?: (.*)")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    default: object
+    meaning: str
+
+
+@dataclass(frozen=True)
+class ColumnDoc:
+    name: str
+    kind: str | None  # tables for people show a time in a handy unit, and a share in percent
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Query:
+    name: str
+    sql: str
+    purpose: str = ""  # the header's first line
+    details: str = ""
+    parameters: tuple[Parameter, ...] = ()
+    columns: tuple[ColumnDoc, ...] = ()
+
+    def bound(self, given: Mapping[str, object]) -> str:
+        """The text with its $parameters filled in."""
+        defaults = {parameter.name: parameter.default for parameter in self.parameters}
+        known = text.parameters_in(self.sql)
+        for name, value in given.items():
+            if name not in known:
+                raise GpnpuError(unknown_name("parameter", name, sorted(known)))
+            # SQLite would compare a number with text and quietly give every row.
+            if isinstance(defaults.get(name), int | float) and isinstance(value, str):
+                raise GpnpuError(f"{name} is '{value}', but must be a number.")
+        return text.bind(self.sql, defaults | dict(given))
+
+
+def parse(name: str, sql: str) -> Query:
+    entries: list[str] = []
+    for comment in takewhile(lambda line: line.startswith("--"), sql.splitlines()):
+        line = comment.removeprefix("--")
+        if line.startswith("   ") and entries:  # an indented line continues the one before
+            entries[-1] += " " + line.strip()
+        else:
+            entries.append(line.strip())
+    parameters = [found for entry in entries if (found := _PARAMETER.fullmatch(entry))]
+    columns = [found for entry in entries if (found := _COLUMN.fullmatch(entry))]
+    prose = [e for e in entries if e and not _PARAMETER.fullmatch(e) and not _COLUMN.fullmatch(e)]
+    return Query(
+        name,
+        sql,
+        prose[0] if prose else "",
+        " ".join(prose[1:]),
+        tuple(
+            Parameter(p[1], None if p[2] == "NULL" else text.typed(p[2]), p[3]) for p in parameters
+        ),
+        tuple(ColumnDoc(*column.groups()) for column in columns),
+    )
+
+
+def saved_queries() -> list[Query]:
+    return [saved_query(name) for name in _saved_names()]
+
+
+def saved_query(name: str) -> Query:
+    if name not in _saved_names():
+        problem = unknown_name("query", name, _saved_names())
+        raise GpnpuError(f"{problem} No file has that name either; see `gpnpu-perf queries`.")
+    return parse(name, read_text(_FOLDER / f"{name}.sql"))
+
+
+def find_query(given: Query | PathLike) -> Query:
+    """A file, else a saved query's name, else SQL text."""
+    if isinstance(given, Query):
+        return given
+    wanted = str(given).strip()
+    if not wanted:
+        raise GpnpuError(
+            "the query is empty. Give SQL, a file, or a name from `gpnpu-perf queries`."
+        )
+    if _is_file(wanted):
+        return parse(wanted, read_text(wanted))
+    if re.fullmatch(r"[\w.-]+", wanted):
+        return saved_query(wanted.lower().removesuffix(".sql"))
+    if wanted.endswith(".sql") or not isinstance(given, str) or not re.search(r"\s", wanted):
+        return parse(wanted, read_text(wanted))
+    return parse("the SQL", wanted + "\n")
+
+
+def _saved_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.sql"))
+
+
+def _is_file(name: str) -> bool:
+    try:
+        return Path(name).exists() and not Path(name).is_dir()
+    except (OSError, ValueError):  # SQL text can be too long for a path
+        return False

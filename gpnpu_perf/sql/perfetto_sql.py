@@ -1,0 +1,55 @@
+"""A query as one PerfettoSQL script, with the views that it needs in front."""
+
+from collections.abc import Iterable, Sequence
+
+from gpnpu_perf.sql import planner, schema, text
+from gpnpu_perf.sql.planner import Wanted
+from gpnpu_perf.sql.text import literal
+
+BOTH_PREFIXES = ("debug", "args")
+_SQLITE_TYPES = {int: "integer", str: "text"}
+
+
+def statements(
+    sql: str, window: str | None, trace: str, prefixes: Sequence[str] = BOTH_PREFIXES
+) -> list[str]:
+    """The definitions, and then the query. `prefixes` are those that the args may have."""
+
+    def extract(arg_set: str, key: str) -> str:
+        calls = [f"EXTRACT_ARG({arg_set}, {literal(f'{prefix}.{key}')})" for prefix in prefixes]
+        return calls[0] if len(calls) == 1 else f"coalesce({', '.join(calls)})"
+
+    plan = planner.plan(sql, window, lambda columns: _definitions(trace, columns))
+    script = []
+    for name, select in plan.definitions.items():
+        kind = "TABLE" if name.startswith("_gpnpu_") else "VIEW"
+        body = "\n".join(line for line in select.splitlines() if not line.startswith("--"))
+        script.append(f"CREATE OR REPLACE PERFETTO {kind} {name} AS\n{body};")
+    return [text.rewrite_extract_arg(statement, extract) for statement in (*script, sql)]
+
+
+def _definitions(trace: str, columns: Wanted) -> dict[str, str]:
+    roles = schema.ROLE_COLUMNS
+    machine = [f"json_extract(manifest, '$.{name}') AS {name}" for name in schema.TRACE_COLUMNS]
+    machine += [f"json_extract(fields, '$.{name}') AS {name}" for name in schema.CORE_COLUMNS]
+    machine += [f"json_extract(fields, '$.settings.{n}') AS {n}" for n in schema.SETTING_COLUMNS]
+    blanks = {
+        "trace": literal(trace),
+        "roles": _values((role.name.lower(), *shown) for role, shown in roles.items()),
+        "kinds": _values(
+            {(k, *roles[r][:2]): None for k, members in schema.BUSY_KINDS.items() for r in members}
+        ),
+        "facts": "".join(f",\n  {_extraction(fact)}" for fact in schema.facts_among(columns)),
+        "machine": ",\n  ".join(machine),
+    }
+    templates = planner.sql_files(planner.FOLDER / "trace_processor")
+    return {name: template.format(**blanks) for name, template in templates.items()}
+
+
+def _extraction(fact: schema.Fact) -> str:
+    value = f"EXTRACT_ARG(arg_set_id, 'debug.{fact.key}')"
+    return f"iif(typeof({value}) = '{_SQLITE_TYPES[fact.kind]}', {value}, NULL) AS {fact.column}"
+
+
+def _values(rows: Iterable[Sequence[object]]) -> str:
+    return ",".join("\n  (" + ", ".join(map(literal, row)) + ")" for row in rows)

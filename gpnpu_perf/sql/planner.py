@@ -1,0 +1,102 @@
+"""The `gpnpu_*` views that both engines share, and which of them a query needs.
+
+Each engine supplies the `_gpnpu_*` tables. A `_window_*` relation is one of those limited to the
+window, and the public views in `views/` stand on these.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from gpnpu_perf.sql import schema, text
+from gpnpu_perf.sql.catalog import Query, parse
+
+FOLDER = Path(__file__).parent / "views"
+Wanted = Collection[str] | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What must exist before a query can run."""
+
+    definitions: dict[str, str]  # name to SELECT, each after those that it uses
+    names: set[str]  # every word of the query and of the definitions
+    columns: Wanted  # the words that may be columns, or None if all are needed
+
+
+@cache
+def sql_files(folder: Path) -> dict[str, str]:
+    return {path.stem: path.read_text("utf-8") for path in sorted(folder.glob("*.sql"))}
+
+
+def documented_views() -> list[Query]:
+    return [parse(name, sql) for name, sql in sql_files(FOLDER).items()]
+
+
+def uses_roles(sql: str) -> bool:
+    return bool(text.words(sql) & sql_files(FOLDER).keys())
+
+
+def plan(sql: str, window: str | None, own: Callable[[Wanted], dict[str, str]]) -> Plan:
+    """`window` selects each core's window. `own(columns)` gives the engine's definitions."""
+    public = _needed(text.words(sql), sql_files(FOLDER))
+    columns = (
+        None if text.selects_every_column(sql) else text.words(" ".join([sql, *public.values()]))
+    )
+    available = own(columns) | _windowed(window, columns) | sql_files(FOLDER)
+    definitions = _needed(text.words(sql), available)
+    return Plan(definitions, text.words(sql).union(*map(_words, definitions.values())), columns)
+
+
+_words = cache(text.words)
+
+
+def _needed(names: set[str], available: dict[str, str]) -> dict[str, str]:
+    needed: dict[str, str] = {}
+
+    def visit(name: str) -> None:
+        if name not in needed:
+            for used in sorted(_words(available[name]) & available.keys() - {name}):
+                visit(used)
+            needed[name] = available[name]
+
+    for name in sorted(names & available.keys()):
+        visit(name)
+    return needed
+
+
+def _windowed(window: str | None, columns: Wanted) -> dict[str, str]:
+    if window is None:
+        whole = "SELECT *, CAST(1 AS DOUBLE) AS inside FROM _gpnpu_slice"
+        return {
+            "_window_slice": whole,
+            "_window_touching": whole,
+            **{f"_window_{n}": f"SELECT * FROM _gpnpu_{n}" for n in ("machine", "busy", "counter")},
+        }
+    of_slice = [*schema.SLICE_COLUMNS, *(fact.column for fact in schema.facts_among(columns))]
+    of_machine = [*schema.TRACE_COLUMNS, *schema.CORE_COLUMNS, *schema.SETTING_COLUMNS]
+    start = "CASE WHEN start_time < window_start THEN window_start ELSE start_time END"
+    end = "CASE WHEN end_time > window_end THEN window_end ELSE end_time END"
+    clipped = [f"{start} AS start_time", f"{end} AS end_time"]
+    inside = (
+        f"coalesce(CAST({end} - {start} AS DOUBLE) / nullif(end_time - start_time, 0), 1) AS inside"
+    )
+    return {
+        "_gpnpu_window": window,
+        "_window_machine": _within("machine", [*clipped, *of_machine]),
+        "_window_slice": _within("slice", [*of_slice[:6], *clipped, *of_slice[6:], inside]),
+        "_window_touching": _within(
+            "slice", [*of_slice[:6], "start_time", "end_time", *of_slice[6:], inside]
+        ),
+        "_window_busy": _within("busy", ["kind", *clipped]),
+        "_window_counter": """SELECT c.* FROM _gpnpu_counter AS c JOIN _gpnpu_window USING (core_id)
+WHERE time >= window_start AND time < window_end""",
+    }
+
+
+def _within(table: str, columns: Sequence[str]) -> str:
+    return f"""SELECT {", ".join([*schema.KEYS, *columns])}
+FROM _gpnpu_{table} JOIN _gpnpu_window USING (core_id)
+WHERE window_start < window_end AND start_time < window_end
+  AND (end_time > window_start OR start_time >= window_start)"""

@@ -1,0 +1,105 @@
+"""What both engines' versions of layer 2 have in common."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gpnpu_perf.timeline import Role
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A column of `gpnpu_slice` that comes from an arg. It is NULL where the type differs."""
+
+    column: str
+    kind: type
+    meaning: str
+    arg: str = ""
+
+    @property
+    def key(self) -> str:
+        return self.arg or self.column
+
+
+FACTS = (
+    Fact("bytes", int, "The size of a transfer"),
+    Fact("padding_bytes", int, "How much of it is padding"),
+    Fact("off_chip_read_bytes", int, "Off-chip bytes that an op reads; overrides `bytes`"),
+    Fact("off_chip_write_bytes", int, "Off-chip bytes that an op writes; overrides `bytes`"),
+    Fact("bytes_unknown", int, "1 for an op that may move off-chip bytes and does not say"),
+    Fact("issue_time", int, "When a transfer entered its queue", "issue_cycle"),
+    Fact("ready_time", int, "When its dependencies were complete", "ready_cycle"),
+    Fact("flow_id", int, "A transfer's flow id"),
+    Fact("dependency", int, "The flow id that it waited for last, or 0"),
+    Fact("tensor", str, "The tensor that it moves"),
+    Fact("source_address", int, "Where it reads"),
+    Fact("target_address", int, "Where it writes"),
+    Fact("mode", str, "`blocking`, `buffered` or `no_wait`, for a PLS transfer"),
+    Fact("cause", str, "Why the core is blocked, at the root"),
+    Fact("waiting_on", str, "The operation that holds it meanwhile"),
+    Fact("wanted", str, "The operation that it asked for"),
+    Fact("wait_kind", str, "`dependency`, `in_order_queue`, `queue_full` or `fetch`"),
+    Fact("instruction", str, "The kind of instruction, such as `load`"),
+    Fact("step", int, "The instruction's place in the run"),
+    Fact("pc", int, "Its address"),
+    Fact("source", str, "The file and line that issued it"),
+    Fact("layer", str, "The network layer that it serves"),
+    Fact("note", str, "A caveat on its cost"),
+    Fact("macs", int, "Useful multiply-accumulates"),
+    Fact("flops", int, "Floating-point operations"),
+    Fact("module", str, "For a region that is a call of an XLA module, the module", "gpnpu_module"),
+)
+
+#: role, scope and direction, as SQL sees them.
+ROLE_COLUMNS: dict[Role, tuple[str, str | None, str | None]] = {
+    Role.COMPUTE: ("compute", None, None),
+    Role.OFF_CHIP_READ: ("transfer", "off_chip", "read"),
+    Role.OFF_CHIP_WRITE: ("transfer", "off_chip", "write"),
+    Role.ON_CHIP_READ: ("transfer", "on_chip", "read"),
+    Role.ON_CHIP_WRITE: ("transfer", "on_chip", "write"),
+    Role.COLLECTIVE: ("transfer", "collective", None),
+    Role.QUEUED: ("queued", None, None),
+    Role.BLOCKED: ("blocked", None, None),
+    Role.FETCH: ("fetch", None, None),
+    Role.REGION: ("region", None, None),
+}
+
+#: The columns of `gpnpu_machine` that are fields of a Core, and those that are machine settings.
+CORE_COLUMNS: dict[str, type] = {
+    "read_peak": float,
+    "write_peak": float,
+    "shared_peak": int,
+    "flops_peak": float,
+    "on_chip_peak": float,
+    "bus_peak": float,
+    "memory_read_peak": float,
+    "memory_write_peak": float,
+    "queue_slots": int,
+    "hosted": int,
+}
+SETTING_COLUMNS = ("pes", "macs_per_pe", "ocm_size", "lrm_size", "ddr_axi_width")
+TRACE_COLUMNS: dict[str, type] = {
+    "unit": str,
+    "ticks_per_second": int,
+    "dialect": str,
+    "level": str,
+    "cut_at": int,
+}
+
+KEYS = ("trace", "core", "core_id")
+SLICE_COLUMNS = ("id", "lane", "name", "role", "scope", "direction")
+#: The kinds in `gpnpu_busy`, each with the roles that it is the union of.
+BUSY_KINDS = {
+    kind: [role for role, columns in ROLE_COLUMNS.items() if set(columns[:2]) & set(members)]
+    for kind, *members in (
+        ("compute", "compute"),
+        ("transfer", "transfer"),
+        ("active", "compute", "transfer"),
+        ("off_chip", "off_chip"),
+        ("on_chip", "on_chip"),
+        ("collective", "collective"),
+    )
+}
+
+
+def facts_among(wanted: Collection[str] | None) -> list[Fact]:
+    return [fact for fact in FACTS if wanted is None or fact.column in wanted]

@@ -1,0 +1,145 @@
+"""Queries over a set of traces, the same on either engine."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from gpnpu_perf.common.errors import GpnpuError, listed, notify, unknown_name
+from gpnpu_perf.common.files import PathLike
+from gpnpu_perf.sql import perfetto_sql, planner
+from gpnpu_perf.sql import window as windows
+from gpnpu_perf.sql.catalog import Query, find_query
+from gpnpu_perf.sql.result import Result
+from gpnpu_perf.sql.window import WindowSpec
+from gpnpu_perf.timeline import Timeline
+
+EngineName = Literal["duckdb", "trace_processor"]
+Parameters = Mapping[str, object]
+
+
+class Engine(Protocol):
+    def run(self, sql: str, window: str | None) -> pa.Table:
+        """`window` is SQL that selects each core's window, or None for the whole run."""
+
+    def close(self) -> object: ...
+
+
+class Session:
+    def __init__(
+        self,
+        timelines: Sequence[Timeline],
+        engine: EngineName = "duckdb",
+        trace_processor: PathLike | None = None,
+    ) -> None:
+        if engine not in get_args(EngineName):
+            raise GpnpuError(unknown_name("engine", engine, get_args(EngineName)))
+        self.timelines = timelines
+        self.several = len(timelines) > 1
+        self.engine: Engine
+        if engine == "duckdb":
+            from gpnpu_perf.sql.duckdb_engine import DuckDbEngine, TimelineTables
+
+            self.engine = DuckDbEngine(TimelineTables(timelines))
+        else:
+            from gpnpu_perf.sql.trace_processor_engine import TraceProcessorEngine
+
+            self.engine = TraceProcessorEngine(timelines, trace_processor)
+        self._roles_checked = False
+
+    def run(
+        self,
+        sql: Query | PathLike,
+        params: Parameters | None = None,
+        window: WindowSpec | None = None,
+        region: str | None = None,
+    ) -> Result:
+        query = find_query(sql)
+        limits = self._limits(query, window, region)
+        try:
+            table = self.engine.run(query.bound(params or {}), limits)
+        except GpnpuError as error:
+            raise GpnpuError(f"{query.name}: {error}") from None
+        if query.columns and not self.several and table.column_names[:1] == ["trace"]:
+            table = table.remove_column(0)
+        return Result(table, {column.name: column.kind for column in query.columns if column.kind})
+
+    def script(
+        self,
+        sql: Query | PathLike,
+        params: Parameters | None = None,
+        window: WindowSpec | None = None,
+        region: str | None = None,
+    ) -> str:
+        query = find_query(sql)
+        return _script(query, params, self._limits(query, window, region), self.timelines[0].name)
+
+    def close(self) -> None:
+        self.engine.close()
+
+    def _limits(self, query: Query, window: WindowSpec | None, region: str | None) -> str | None:
+        if planner.uses_roles(query.sql):
+            self._require_roles()
+        if region is not None and window is None and planner.uses_roles(query.sql):
+            counts = Result(self.engine.run(windows.REGION_COUNTS, None)).rows()
+            return windows.of_region(
+                *windows.choose_region(str(region), [row[-2:] for row in counts])
+            )
+        limits = _limits_as_typed(query, window, region)
+        if limits and not self.engine.run("SELECT core_id FROM gpnpu_machine", limits).num_rows:
+            run = "SELECT start_time, end_time, unit FROM gpnpu_machine"
+            *_, start, end, unit = Result(self.engine.run(run, None)).rows()[0]
+            raise GpnpuError(
+                f"the window '{window}' holds none of the run, which lasts from {unit} "
+                f"{start:,} to {end:,}. Choose START:END inside that, with START first."
+            )
+        return limits
+
+    def _require_roles(self) -> None:
+        without = [timeline for timeline in self.timelines if not timeline.cores]
+        if len(without) == len(self.timelines):
+            raise GpnpuError(no_roles_message(without[0]))
+        if without and not self._roles_checked:
+            names = listed(timeline.name for timeline in without)
+            notify(f"no roles, so no rows, in {names}. Assign roles with --lanes FILE.toml")
+        self._roles_checked = True
+
+
+def standalone_script(
+    sql: Query | PathLike,
+    params: Parameters | None = None,
+    window: WindowSpec | None = None,
+    region: str | None = None,
+) -> str:
+    """One text for the Perfetto UI's query page, for any of our traces."""
+    query = find_query(sql)
+    return _script(query, params, _limits_as_typed(query, window, region), "trace")
+
+
+def no_roles_message(timeline: Timeline) -> str:
+    counts = np.bincount(timeline.slices.lane)
+    busiest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
+    lanes = listed(dict.fromkeys(timeline.lanes[lane].label for lane in busiest)) or "none"
+    return (
+        f"{timeline.name}: no slice in it has a role (compute, transfer, ...), and reports need "
+        "roles. Assign them with --lanes FILE.toml (see docs/captures.md), or query the slice "
+        f"table, which needs none. Its lanes: {lanes}."
+    )
+
+
+def _script(query: Query, params: Parameters | None, limits: str | None, trace: str) -> str:
+    return "\n\n".join(perfetto_sql.statements(query.bound(params or {}), limits, trace))
+
+
+def _limits_as_typed(query: Query, window: WindowSpec | None, region: str | None) -> str | None:
+    if window is None and region is None:
+        return None
+    if window is not None and region is not None:
+        raise GpnpuError("a window and a region were both given. Use one of them.")
+    if not planner.uses_roles(query.sql):
+        raise GpnpuError(
+            f"{query.name}: a window or region limits the gpnpu_* views, and it uses none. "
+            "Select from gpnpu_slice, or filter on ts yourself."
+        )
+    return windows.of_region(str(region)) if window is None else windows.between(window)

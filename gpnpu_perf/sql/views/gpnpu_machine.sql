@@ -1,0 +1,26 @@
+-- A row per core: its run and its peaks.
+-- Peaks are per tick of `unit`, and NULL where the trace does not say.
+--
+-- column start_time: The core's first activity, or the window's start
+-- column end_time: Its last activity, or the window's end
+-- column unit: `cycle`, `ps` or `ns`
+-- column ticks_per_second: How many of `unit` make a second
+-- column dialect: Who gave the roles
+-- column level: `coarse`, `standard` or `full`, on a GPNPU
+-- column cut_at: Where a size cap ended the trace
+-- column read_peak: Off-chip bytes that it can read
+-- column write_peak: Off-chip bytes that it can write
+-- column shared_peak: 1 if reads and writes share one peak, as on HBM
+-- column flops_peak: Floating-point operations
+-- column on_chip_peak: Bytes between OCM and LRM
+-- column bus_peak: Bytes that the bus can carry
+-- column memory_read_peak: What the memory would read on a wide enough bus
+-- column memory_write_peak: What it would write
+-- column queue_slots: ELS descriptor slots
+-- column hosted: 1 if a host launches its work
+-- column pes: The machine setting, on a GPNPU
+-- column macs_per_pe: Likewise
+-- column ocm_size: Likewise
+-- column lrm_size: Likewise
+-- column ddr_axi_width: Likewise
+SELECT * FROM _window_machine

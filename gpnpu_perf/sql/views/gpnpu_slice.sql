@@ -1,0 +1,13 @@
+-- A row per slice that has a role, clipped to the window.
+--
+-- column id: Its id in `slice`
+-- column lane: The name of its track or thread
+-- column name: Its name
+-- column role: `compute`, `transfer`, `queued`, `blocked`, `fetch` or `region`
+-- column scope: For a transfer: `off_chip`, `on_chip` or `collective`
+-- column direction: For a transfer: `read` or `write`
+-- column start_time: Its exact start, from the trace's start
+-- column end_time: Its exact end
+-- column inside: The share of it that lies in the window
+-- column duration: `end_time - start_time`
+SELECT *, end_time - start_time AS duration FROM _window_slice

@@ -1,0 +1,79 @@
+"""Limiting the `gpnpu_*` views to part of a run."""
+
+import re
+from collections.abc import Sequence
+from fractions import Fraction
+
+from gpnpu_perf.common.errors import GpnpuError, listed, notify, unknown_name
+from gpnpu_perf.sql.text import literal
+
+Bound = int | float | str | None
+WindowSpec = str | tuple[Bound, Bound]
+
+_BOUND = re.compile(r"(\d[\d,_]{0,24}(?:\.\d{1,12})?(?:e\d)?)\s*(|k|M|cycles?|ps|ns|us|µs|ms|s)")
+_TICKS = {"": 1, "cycle": 1, "cycles": 1, "k": 10**3, "M": 10**6}
+_PER_SECOND = {"ps": 10**12, "ns": 10**9, "us": 10**6, "µs": 10**6, "ms": 10**3, "s": 1}
+_LATEST = 1 << 62
+
+
+def between(window: WindowSpec) -> str:
+    """SQL for each core's window, from 'A:B' or a pair. An end that is left out is open."""
+    bounds = window.split(":") if isinstance(window, str) else list(window)
+    texts = ["" if bound is None else str(bound).strip() for bound in bounds]
+    if len(texts) != 2 or not all(_BOUND.fullmatch(text) for text in texts if text):
+        raise GpnpuError(
+            f"the window '{window}' is not START:END. Give both in the trace's unit, as in "
+            "40000:120000, or with a unit, as in 20us:1.5ms."
+        )
+    low, high = _ticks(texts[0] or "0"), _ticks(texts[1] or str(_LATEST))
+    return f"SELECT core_id, {low} AS window_start, {high} AS window_end FROM _gpnpu_machine"
+
+
+def of_region(name: str, occurrence: int = 1) -> str:
+    return f"""SELECT core_id, start_time AS window_start, end_time AS window_end FROM (
+  SELECT core_id, start_time, end_time,
+    row_number() OVER (PARTITION BY core_id ORDER BY start_time, end_time DESC) AS occurrence
+  FROM _gpnpu_slice WHERE role = 'region' AND name = {literal(name)}
+) AS occurrences WHERE occurrence = {occurrence}"""
+
+
+REGION_COUNTS = """SELECT name, max(occurrences) FROM (
+  SELECT name, count(*) AS occurrences, min(start_time) AS first_time
+  FROM _gpnpu_slice WHERE role = 'region' AND name IS NOT NULL GROUP BY core_id, name
+) AS per_core GROUP BY name ORDER BY min(first_time), name"""
+
+
+def choose_region(wanted: str, counts: Sequence[tuple[str, int]]) -> tuple[str, int]:
+    """The region that a user means: by its name, its number, or a part of its name.
+
+    NAME#3 is the third of that name.
+    """
+    occurrences = dict(counts)
+    numbered = None if wanted in occurrences else re.fullmatch(r"(.+)#([1-9]\d{0,8})", wanted)
+    wanted, occurrence = (numbered[1], int(numbered[2])) if numbered else (wanted, 1)
+    number = re.escape(re.sub(r"^region:?\s*", "", wanted))
+    matches = (
+        [name for name in occurrences if name == wanted]
+        or [name for name in occurrences if re.fullmatch(rf"region: {number} / \d+", name)]
+        or [name for name in occurrences if wanted.lower() in name.lower()]
+    )
+    if not matches:
+        raise GpnpuError(unknown_name("region", wanted, occurrences))
+    if len(matches) > 1:
+        raise GpnpuError(f"'{wanted}' fits several regions: {listed(matches)}. Name one in full.")
+    name, count = matches[0], occurrences[matches[0]]
+    if occurrence > count:
+        raise GpnpuError(f"region '{name}' occurs {count:,} times. Choose #1 to #{count}.")
+    if count > 1 and not numbered:
+        notify(f"'{name}' occurs {count:,} times; this is the first. '{wanted}#2' is the second")
+    return name, occurrence
+
+
+def _ticks(text: str) -> str:
+    found = _BOUND.fullmatch(text)
+    assert found is not None
+    amount = Fraction(re.sub("[,_]", "", found[1]))
+    if found[2] in _TICKS:
+        return f"CAST({min(round(amount * _TICKS[found[2]]), _LATEST)} AS BIGINT)"
+    seconds = min(float(amount / _PER_SECOND[found[2]]), 1e6)
+    return f"CAST(round({literal(seconds)} * ticks_per_second) AS BIGINT)"

@@ -1,0 +1,105 @@
+-- The longest stretches with no compute, and what each one waited for.
+-- Stretches at the run's start and end count. One that crosses regions stays whole, under the
+-- region that holds most of it.
+--
+-- param limit = 10: How many gaps per core
+-- column region: The region that holds most of the gap
+-- column start_time (time): Its start
+-- column end_time (time): Its end
+-- column duration (time): Its length
+-- column cause: What held most of it, at the root: `off_chip_transfer`, `on_chip_transfer`,
+--   `collective`, `queue_full`, `instruction_fetch`, `host` or `unknown`
+-- column waiting_on: The operation behind most of that cause
+-- column busy_lanes: The lanes that move bytes or fetch code meanwhile
+WITH work AS (
+  SELECT core_id, start_time, end_time FROM gpnpu_busy WHERE kind = 'compute'
+  UNION ALL SELECT core_id, start_time - 1, start_time FROM gpnpu_machine
+  UNION ALL SELECT core_id, end_time, end_time FROM gpnpu_machine
+),
+pauses AS (
+  SELECT core_id, lag(end_time) OVER (PARTITION BY core_id ORDER BY start_time) AS gap_start,
+    start_time AS gap_end
+  FROM work
+),
+ranked AS (
+  SELECT core_id, gap_start, gap_end,
+    row_number() OVER (PARTITION BY core_id ORDER BY gap_end - gap_start DESC, gap_start) AS gap
+  FROM pauses WHERE gap_end > gap_start
+),
+gaps AS MATERIALIZED (SELECT core_id, gap, gap_start, gap_end FROM ranked WHERE gap <= $limit),
+during AS MATERIALIZED (
+  SELECT g.core_id, gap, role, lane, name, duration, module,
+    CASE WHEN role = 'transfer' THEN name ELSE coalesce(waiting_on, name) END AS operation,
+    CASE role WHEN 'blocked' THEN cause WHEN 'fetch' THEN 'instruction_fetch'
+      WHEN 'transfer' THEN CASE scope WHEN 'collective' THEN scope ELSE scope || '_transfer' END
+    END AS reason,
+    CASE WHEN start_time > gap_start THEN start_time ELSE gap_start END AS low,
+    CASE WHEN end_time < gap_end THEN end_time ELSE gap_end END AS high
+  FROM gpnpu_slice AS s
+  JOIN gaps AS g ON g.core_id = s.core_id AND start_time < gap_end AND end_time > gap_start
+  WHERE role <> 'compute' AND role <> 'queued' AND end_time > start_time
+),
+-- A cause that the trace states (stated = 1) is better evidence than what merely moves (0).
+-- The reason '' gathers all evidence of one sort.
+evidence AS (
+  SELECT core_id, gap, CAST(role = 'blocked' AS INT) AS stated, reason, low, high
+  FROM during WHERE reason IS NOT NULL
+  UNION ALL
+  SELECT core_id, gap, CAST(role = 'blocked' AS INT), '', low, high
+  FROM during WHERE reason IS NOT NULL
+),
+held AS MATERIALIZED (
+  SELECT core_id, gap, stated, reason, sum(CASE WHEN reach IS NULL OR reach <= low THEN high - low
+    WHEN reach < high THEN high - reach ELSE 0 END) AS length
+  FROM (
+    SELECT core_id, gap, stated, reason, low, high, max(high) OVER (
+      PARTITION BY core_id, gap, stated, reason ORDER BY low
+      ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reach
+    FROM evidence
+  ) AS reached GROUP BY core_id, gap, stated, reason
+),
+coverage AS MATERIALIZED (
+  SELECT core_id, gap, gap_end - gap_start - coalesce(max(length), 0) AS unexplained,
+    CAST(2 * coalesce(max(length) FILTER (WHERE stated = 1), 0) >= gap_end - gap_start AS INT) AS trust
+  FROM gaps LEFT JOIN (SELECT core_id, gap, stated, length FROM held WHERE reason = '') AS h
+    USING (core_id, gap)
+  GROUP BY core_id, gap, gap_start, gap_end
+),
+causes AS MATERIALIZED (
+  SELECT core_id, gap, stated, reason FROM (
+    SELECT core_id, gap, stated, reason, row_number() OVER (
+      PARTITION BY core_id, gap ORDER BY length DESC, stated DESC, reason) AS place
+    FROM held JOIN coverage USING (core_id, gap)
+    WHERE reason <> '' AND CASE trust WHEN 1 THEN stated = 1 ELSE length >= unexplained END
+  ) AS placed WHERE place = 1
+),
+operations AS MATERIALIZED (
+  SELECT core_id, gap, operation FROM (
+    SELECT core_id, gap, operation, row_number() OVER (
+      PARTITION BY core_id, gap ORDER BY sum(high - low) DESC, min(low), operation) AS place
+    FROM during JOIN causes USING (core_id, gap, reason)
+    WHERE CAST(role = 'blocked' AS INT) = stated GROUP BY core_id, gap, operation
+  ) AS placed WHERE place = 1
+),
+homes AS MATERIALIZED (
+  SELECT core_id, gap, name, in_module FROM (
+    SELECT core_id, gap, name, CASE WHEN module IS NOT NULL THEN high - low END AS in_module,
+      row_number() OVER (PARTITION BY core_id, gap ORDER BY high - low DESC, duration, low, name) AS place
+    FROM during WHERE role = 'region'
+  ) AS placed WHERE place = 1
+),
+lanes AS MATERIALIZED (
+  SELECT core_id, gap, string_agg(lane, ', ' ORDER BY lane) AS busy_lanes
+  FROM (SELECT DISTINCT core_id, gap, lane FROM during WHERE role IN ('transfer', 'fetch')) AS moving
+  GROUP BY core_id, gap
+)
+SELECT trace, core, unit, homes.name AS region,
+  gap_start AS start_time, gap_end AS end_time, gap_end - gap_start AS duration,
+  -- Inside an XLA module the device runs on its own, so idle time there is not the host's.
+  coalesce(reason, CASE WHEN hosted = 1 AND 2 * coalesce(in_module, 0) < gap_end - gap_start
+    THEN 'host' ELSE 'unknown' END) AS cause,
+  operation AS waiting_on, coalesce(busy_lanes, '') AS busy_lanes
+FROM gaps JOIN gpnpu_machine USING (core_id)
+LEFT JOIN causes USING (core_id, gap) LEFT JOIN operations USING (core_id, gap)
+LEFT JOIN homes USING (core_id, gap) LEFT JOIN lanes USING (core_id, gap)
+ORDER BY trace, gap_end - gap_start DESC, core_id, gap

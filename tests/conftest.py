@@ -1,0 +1,75 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import gpnpu_perf
+from gpnpu_perf.cli.app import run
+from gpnpu_perf.sql.trace_processor_binary import VARIABLE
+from tests.support import trace_processor
+
+REAL_TRACES = "GPNPU_PERF_TEST_TRACES"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def real_trace_processor():
+    os.environ[VARIABLE] = trace_processor.binary()
+
+
+@pytest.fixture(params=["duckdb", "trace_processor"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared_traces():
+    """The folder of other producers' files, which may not be committed."""
+    folder = Path(os.environ.get(REAL_TRACES) or Path(__file__).parents[2] / "shared" / "traces")
+    if not (folder / "expected.json").exists():
+        pytest.skip(f"no real traces: set {REAL_TRACES} to the folder that holds expected.json")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def expected(shared_traces):
+    return json.loads((shared_traces / "expected.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def trace_of(tmp_path_factory):
+    """`trace_of("mobilenet_v2:A", ".json")` is that kernel's trace file, written once."""
+    folder = tmp_path_factory.mktemp("built-in")
+
+    def path_of(kernel="mobilenet_v2", suffix=".pb"):
+        path = folder / (kernel.replace(":", "-") + suffix)
+        if not path.exists():
+            gpnpu_perf.write_trace(gpnpu_perf.simulate(kernel), path)
+        return path
+
+    return path_of
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status in (0, 1), self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs a command line in this process."""
+
+    def invoke(*arguments):
+        capfd.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return Outcome(status, *capfd.readouterr())
+
+    return invoke
