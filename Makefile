@@ -1,0 +1,53 @@
+# Every target does its own set-up, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+LOOPS := $(wildcard gpnpu_perf/*/loops/*.py gpnpu_perf/*/loops/*.pxd)
+
+.PHONY: demo dev lint test bench fuzz protos tutorial docs clean
+
+demo: .venv/installed
+	$(BIN)/gpnpu-perf sim mobilenet_v2 -o trace.pb
+	@echo
+	$(BIN)/gpnpu-perf analyze trace.pb
+	@echo
+	@echo "Next: $(BIN)/gpnpu-perf query gaps.sql trace.pb"
+	@echo "Then drag trace.pb into https://ui.perfetto.dev and click a load to follow its arrows."
+
+dev: .venv/installed-dev .venv/installed
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: dev
+	$(BIN)/python -m tests.support.tools
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
+
+bench: dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+fuzz: dev
+	$(BIN)/python -m tests.fuzz $(ONLY)
+
+tutorial: dev
+	$(BIN)/python docs/make_tutorial.py
+
+docs: dev
+	$(BIN)/python docs/make_reference.py
+
+clean:
+	rm -rf .venv .tools build dist *.egg-info gpnpu_perf/*/loops/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml setup.py $(LOOPS) | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml requirements-dev.txt | $(BIN)/python
+	$(INSTALL) --requirement requirements-dev.txt --editable ".[all]"
+	touch $@ .venv/installed

@@ -1,0 +1,84 @@
+"""Compiles and simulates published ONNX models, and times ResNet-50 from file to gap report.
+
+Run: python benchmarks/compile_models.py [MORE.onnx ...]
+Exits with 1 if a kernel fails its check or the time is over its target.
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import onnx
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
+
+from gpnpu_perf.compiler import compile_onnx
+from gpnpu_perf.kernel import program as p
+from gpnpu_perf.kernel.check import check
+from gpnpu_perf.machine import load_machine
+from gpnpu_perf.sim import simulate
+
+LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+MINILM_DIMS = {"batch_size": 1, "sequence_length": 128}
+TARGET_SECONDS, RUNS = 10, 3
+MACHINE = load_machine()
+
+
+def report(name: str, path: Path, quantize: str | None, dims: dict[str, int] | None = None) -> bool:
+    began = time.perf_counter()
+    kernel = compile_onnx(path, MACHINE, quantize=quantize, dims=dims)
+    seconds = time.perf_counter() - began
+    run = simulate(kernel, MACHINE)
+    profile = run.profile()
+    macs = sum(step.macs for step in kernel.program if isinstance(step, p.Compute))
+    read = profile["bytes"]["ddr_read"]
+    floor = max(read / float(MACHINE.read_rate), macs / (MACHINE.pes * MACHINE.macs_per_pe))
+    print(
+        f"| {name} | {macs / 1e6:,.0f} | {read:,} | {run.cycles:,} | {run.cycles / floor:.2f} "
+        f"| {profile['counts']['instructions']:,} | {seconds:.2f} |"
+    )
+    return check(kernel, MACHINE).ok
+
+
+def report_minilm() -> list[bool]:
+    try:
+        paths = {
+            name: Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"))
+            for name, file in (("MiniLM, float", "model"), ("MiniLM, dynamic", "model_quantized"))
+        }
+    except LocalEntryNotFoundError:
+        print("MiniLM is left out: the model hub is unreachable", file=sys.stderr)
+        return []
+    return [report(name, path, None, MINILM_DIMS) for name, path in paths.items()]
+
+
+def seconds_to_gap_report(model: Path, *flags: str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        trace = str(Path(folder) / "trace.pb")
+        began = time.perf_counter()
+        for arguments in (["sim", str(model), "-o", trace, *flags], ["query", "gaps", trace]):
+            command = [sys.executable, "-m", "gpnpu_perf", *arguments]
+            subprocess.run(command, check=True, capture_output=True)
+        return time.perf_counter() - began
+
+
+def main() -> int:
+    print("| Model | Million MACs | Bytes read | Cycles | Over floor | Instructions | Compile, s |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    paths = [*map(Path, sys.argv[1:]), *sorted(LIGHT.glob("*.onnx"))]
+    passed = [report(path.stem.removeprefix("light_"), path, "int8") for path in paths]
+    passed += report_minilm()
+    print()
+    for form, flags in (("float", []), ("int8", ["--quantize", "int8"])):
+        times = [seconds_to_gap_report(LIGHT / "light_resnet50.onnx", *flags) for _ in range(RUNS)]
+        seconds = statistics.median(times)
+        print(f"ResNet-50, {form}, file to gap report: {seconds:.2f} s (target {TARGET_SECONDS} s)")
+        passed.append(seconds < TARGET_SECONDS)
+    return int(not all(passed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

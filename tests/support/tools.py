@@ -1,0 +1,29 @@
+"""Gets the programs that the tests need: Perfetto's trace_processor and Chromium."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+from tests.support import trace_processor
+
+BROWSER = "GPNPU_PERF_TEST_BROWSER"
+
+
+def chromium():
+    names = [os.environ.get(BROWSER), "chromium", "chromium-browser", "google-chrome"]
+    return next((found for name in names if name and (found := shutil.which(name))), None)
+
+
+def install_chromium():
+    if not (shutil.which("apt-get") and hasattr(os, "geteuid") and os.geteuid() == 0):
+        sys.exit(f"The tests need Chromium. Install it, or set {BROWSER} to a Chrome binary.")
+    quiet = {"check": True, "stdout": subprocess.DEVNULL}
+    subprocess.run(["apt-get", "update"], **quiet)
+    subprocess.run(["apt-get", "install", "--yes", "--no-install-recommends", "chromium"], **quiet)
+
+
+if __name__ == "__main__":
+    if not chromium():
+        install_chromium()
+    print(chromium(), trace_processor.binary(), sep="\n")
