@@ -1,20 +1,19 @@
 """Dialects give the slices of another producer's trace their roles."""
 
-from dataclasses import dataclass, field
-
-from gpnpu_perf.common.files import PathLike
-from gpnpu_perf.machine import Machine
+from gpnpu_perf.formats.dialects import kineto, lanes_file, vendor, xla
+from gpnpu_perf.formats.dialects.options import ReadOptions
 from gpnpu_perf.timeline import Timeline
 
+__all__ = ["ReadOptions", "assign_roles"]
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """What the user says about a trace that does not explain itself."""
-
-    lanes: PathLike | None = None  # a lanes file
-    target: Machine | PathLike | None = None  # a machine, preset or file
-    settings: dict[str, object] = field(default_factory=dict)  # machine settings
+# Each has recognises(timeline) and assign(timeline, options). The first that recognises wins.
+_DIALECTS = (xla, kineto, vendor)
 
 
 def assign_roles(timeline: Timeline, options: ReadOptions) -> Timeline:
-    return timeline
+    if options.lanes is not None:
+        return lanes_file.assign(timeline, options)
+    if timeline.cores:
+        return timeline
+    dialect = next((each for each in _DIALECTS if each.recognises(timeline)), None)
+    return timeline if dialect is None else dialect.assign(timeline, options)

@@ -1,0 +1,6 @@
+def recognises(timeline):
+    return False
+
+
+def assign(timeline, options):
+    return timeline
