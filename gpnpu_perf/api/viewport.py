@@ -1,0 +1,59 @@
+"""The stretch of time that a picture or a link shows."""
+
+from dataclasses import dataclass
+
+import duckdb
+
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.sql import Session
+from gpnpu_perf.sql.window import WindowSpec, between
+from gpnpu_perf.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Span:
+    start: float
+    end: float
+
+    @property
+    def length(self) -> float:
+        return self.end - self.start
+
+    def scaled(self, factor: float) -> "Span":
+        return Span(self.start * factor, self.end * factor)
+
+
+def require_one_limit(window: WindowSpec | None, region: str | None) -> None:
+    if window is not None and region is not None:
+        raise GpnpuError("a window and a region were both given. Use one of them.")
+
+
+def extent_of(timeline: Timeline, session: Session, region: str | None) -> Span:
+    """The run or the region, over all cores. Where there are no roles, every slice."""
+    if timeline.cores or region is not None:
+        sql = "SELECT min(start_time) AS first_time, max(end_time) AS last_time FROM gpnpu_machine"
+        start, end = session.run(sql, region=region).rows()[0]
+        if start is None:
+            raise GpnpuError(f"{timeline.name}: nothing runs in region '{region}'. Choose another.")
+    elif len(timeline.slices):
+        start = int(timeline.slices.start.min())
+        end = int(max(timeline.slices.start.max(), timeline.slices.end.max()))
+    else:
+        raise GpnpuError(f"{timeline.name}: it has no slices to show. Check the capture.")
+    return Span(start, max(end, start + 1))
+
+
+def narrowed(extent: Span, window: WindowSpec, timeline: Timeline) -> Span:
+    """The part of `extent` in the window. Both are in the timeline's ticks."""
+    clock = f"SELECT 0 AS core_id, {timeline.ticks_per_second} AS ticks_per_second"
+    with duckdb.connect() as connection:
+        found = connection.execute(f"WITH _gpnpu_machine AS ({clock}) {between(window)}")
+        _, start, end = found.fetchall()[0]
+    part = Span(max(start, extent.start), min(end, extent.end))
+    if part.length <= 0:
+        raise GpnpuError(
+            f"the window '{window}' holds none of the run, which lasts from {timeline.unit} "
+            f"{extent.start:,.0f} to {extent.end:,.0f}. Choose START:END inside that, with START "
+            "first."
+        )
+    return part

@@ -1,0 +1,1 @@
+"""Timelines as a picture. Only `drawing` needs matplotlib."""

@@ -1,0 +1,58 @@
+"""A matplotlib figure that is laid out in pixels, so that shading knows how wide one is."""
+
+import io
+import warnings
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
+
+from gpnpu_perf.render.table import printable
+
+DPI = 120
+_POINTS_PER_PIXEL = 72 / DPI
+
+
+class Picture(Figure):
+    """A Figure that a notebook shows whether or not pyplot was ever imported."""
+
+    def _repr_png_(self) -> bytes:
+        return encoded(self, "png")
+
+
+def encoded(figure: Figure, form: str) -> bytes:
+    """The same bytes for the same picture."""
+    data = io.BytesIO()
+    anonymous: dict[str, Any] = {"Date": None, "Creator": None} if form == "svg" else {}
+    settings = {"svg.hashsalt": "gpnpu-perf", "savefig.bbox": "standard"}
+    with warnings.catch_warnings(), matplotlib.rc_context(settings):  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(data, format=form, dpi=DPI, metadata=anonymous)
+    return data.getvalue()
+
+
+def lettering(pixels: float, colour: str, **style: Any) -> dict[str, Any]:
+    """Keywords for `text`. A name with dollar signs in it is not a formula."""
+    size = pixels * _POINTS_PER_PIXEL
+    plain = {"parse_math": False, "usetex": False, "family": "DejaVu Sans", "va": "center"}
+    return plain | {"fontsize": size, "color": colour} | style
+
+
+def width_of(text: str, pixels: float) -> float:
+    font = get_font(findfont("DejaVu Sans"))
+    font.set_size(pixels * _POINTS_PER_PIXEL, DPI)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        font.set_text(text)
+    return font.get_width_height()[0] / 64
+
+
+def shortened(text: str, room: float, pixels: float) -> str:
+    """As much of the text as fits into `room` pixels, or nothing if too little does."""
+    text = printable(text[:300])
+    width = width_of(text, pixels)
+    if width <= room:
+        return text
+    kept = int(len(text) * room / width) - 2
+    return text[:kept].rstrip() + "…" if kept >= 10 else ""

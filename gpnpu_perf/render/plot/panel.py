@@ -1,0 +1,50 @@
+"""What a picture is made from, and its colours."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpnpu_perf.timeline import Role, Timeline
+
+INK, FAINT, ALARM, FLOOR = "#1f2933", "#6b7683", "#c62828", "#1f2933"
+#: A role has one colour in every picture, so a lane has too.
+ROLES = {
+    Role.REGION: ("region", "#c9d1dc"),
+    Role.COMPUTE: ("compute", "#1b9a6c"),
+    Role.BLOCKED: ("blocked", "#d9534a"),
+    Role.QUEUED: ("queued", "#a9c8ea"),
+    Role.OFF_CHIP_READ: ("off-chip read", "#2166b5"),
+    Role.OFF_CHIP_WRITE: ("off-chip write", "#15a3c7"),
+    Role.ON_CHIP_READ: ("on-chip read", "#8256c4"),
+    Role.ON_CHIP_WRITE: ("on-chip write", "#cf6fb2"),
+    Role.COLLECTIVE: ("collective", "#e07b18"),
+    Role.FETCH: ("fetch", "#b8860b"),
+}
+_WITHOUT_ROLE = ("#52779c", "#5f8f7b", "#9a7b55", "#83709e", "#a06a72", "#6f7f8c")
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One trace. Times are in its own ticks."""
+
+    timeline: Timeline
+    start: float
+    end: float
+    scale: float  # ticks of the shared axis per tick of its own
+    cores: Sequence[Mapping[str, Any]]  # each core's row of `floor`, with its `start_time`
+    gaps: Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Axis:
+    start: float
+    end: float
+    unit: str
+    origin: str  # what 0 stands for, if not the trace's start
+
+
+def colour_of(role: int, lane: str) -> str:
+    if role:
+        return ROLES[Role(role)][1]
+    return _WITHOUT_ROLE[zlib.crc32(lane.encode(errors="replace")) % len(_WITHOUT_ROLE)]

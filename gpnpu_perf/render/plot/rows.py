@@ -1,0 +1,108 @@
+"""Which lanes a picture shows, and the rows into which their slices go."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpnpu_perf.sim.hazards import LANE_NAME as HAZARDS
+from gpnpu_perf.timeline import SIMULATOR, UNFINISHED, Array, Role, Slices, Timeline
+from gpnpu_perf.timeline.layout import lay_out
+
+MOST_GROUPS, MOST_LANES = 4, 24
+MOST_QUEUE_ROWS, MOST_ROWS = 32, 3  # the last row takes all the rest
+
+
+@dataclass(frozen=True)
+class DrawnLane:
+    label: str
+    rows: list[Slices]  # each by start
+    is_hazard: bool
+
+
+@dataclass(frozen=True)
+class Group:
+    """A core, or a process where the trace has no roles."""
+
+    name: str
+    lanes: list[DrawnLane]
+
+
+def groups_of(timeline: Timeline, start: float, end: float) -> tuple[list[Group], int]:
+    """The lanes to draw between two times, and how many more there is no room for."""
+    slices, names = _drawable(timeline, end)
+    width = len(timeline.lanes)
+    key = slices.core.astype(np.int64) * width + slices.lane
+    inside = np.minimum(slices.end, end) - np.maximum(slices.start, start)
+    every = np.flatnonzero(np.bincount(key))
+    busy = np.bincount(key, np.maximum(inside, 0))
+    groups = np.unique(every // width)
+    active = np.unique(np.flatnonzero(busy) // width)
+    groups = (active if len(active) and len(groups) > MOST_GROUPS else groups).tolist()
+    if not timeline.cores:
+        groups.sort(key=lambda group: -busy[group * width : (group + 1) * width].sum())
+    groups = sorted(groups[:MOST_GROUPS])
+
+    found = []
+    for group in groups:
+        own = sorted(every[every // width == group].tolist(), key=lambda one: -busy[one])
+        own = own[: max(MOST_LANES // len(groups), 14 if timeline.cores else 0)]
+        own.sort(key=lambda one: (timeline.lanes[one % width].order, one))
+        lanes = [
+            _lane(timeline, one % width, slices.take(np.flatnonzero((key == one) & (inside > 0))))
+            for one in own
+        ]
+        found.append(Group(names[group], lanes))
+    return found, len(every) - sum(len(group.lanes) for group in found)
+
+
+def busy_share(start: Array, end: Array, edges: Array) -> Array:
+    """Per stretch between two edges, the share of it that the slices cover. They are by start."""
+    reach = np.maximum.accumulate(end)
+    fresh = np.maximum(start, np.append(start[:1], reach[:-1]))
+    covered = np.cumsum(reach - fresh)
+    times = np.stack([fresh, reach], axis=1).ravel()
+    totals = np.stack([covered - (reach - fresh), covered], axis=1).ravel()
+    return np.asarray(np.diff(np.interp(edges, times, totals)) / np.diff(edges)).clip(0, 1)
+
+
+def _drawable(timeline: Timeline, end: float) -> tuple[Slices, list[str]]:
+    """Slices that have a length, with their group in place of their core, and the groups' names."""
+    slices = timeline.slices
+    # A file has a track per slot, and tracks of one name are one lane.
+    firsts: dict[str, int] = {}
+    merged = [firsts.setdefault(lane.label, at) for at, lane in enumerate(timeline.lanes)]
+    lanes = np.array(merged, np.int32)[slices.lane]
+    slices = replace(slices, end=np.where(slices.end == UNFINISHED, int(end) + 1, slices.end))
+    if timeline.cores:
+        names = [core.name for core in timeline.cores]
+        marks = np.array([_is_hazard(timeline, lane) for lane in range(len(timeline.lanes))])
+        marked = marks[slices.lane]
+        slices = replace(
+            slices,
+            core=np.where(marked, 0, slices.core),
+            end=np.where(marked, np.maximum(slices.end, slices.start + 1), slices.end),
+        )
+    else:
+        owners = [timeline.group_of(lane) for lane in range(len(timeline.lanes))]
+        places = {name: place for place, name in enumerate(dict.fromkeys(owners))}
+        names = list(places)
+        group = np.array([places[owner] for owner in owners], np.int32)
+        slices = replace(slices, core=group[slices.lane])
+    kept = np.flatnonzero((slices.core >= 0) & (slices.end > slices.start))
+    return replace(slices, lane=lanes).take(kept), names
+
+
+def _is_hazard(timeline: Timeline, lane: int) -> bool:
+    return timeline.dialect == SIMULATOR and timeline.lanes[lane].name == HAZARDS
+
+
+def _lane(timeline: Timeline, lane: int, slices: Slices) -> DrawnLane:
+    label, is_hazard = timeline.lanes[lane].label, _is_hazard(timeline, lane)
+    if not len(slices):
+        return DrawnLane(label, [slices], is_hazard)
+    layout = lay_out(replace(timeline, slices=slices))
+    place = layout.row.astype(np.int64) << 16 | layout.depth
+    most = MOST_QUEUE_ROWS if (slices.role == Role.QUEUED).any() else MOST_ROWS
+    row = np.searchsorted(np.unique(place)[: most - 1], place[layout.order])
+    rows = [slices.take(layout.order[row == each]) for each in range(row.max() + 1)]
+    return DrawnLane(label, rows, is_hazard)
