@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpnpu_perf.api.analysis import analyze
     from gpnpu_perf.api.kernels import check, load_kernel, simulate
+    from gpnpu_perf.api.plots import plot
     from gpnpu_perf.api.queries import Connection, connect, query
     from gpnpu_perf.api.traces import read_trace, write_trace
     from gpnpu_perf.common.errors import GpnpuError
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "api.analysis": ["analyze"],
     "api.kernels": ["check", "load_kernel", "simulate"],
+    "api.plots": ["plot"],
     "api.queries": ["Connection", "connect", "query"],
     "api.traces": ["read_trace", "write_trace"],
     "common.errors": ["GpnpuError"],
@@ -47,6 +49,7 @@ __all__ = [
     "connect",
     "load_kernel",
     "load_machine",
+    "plot",
     "query",
     "read_trace",
     "rewrites",
