@@ -1,0 +1,59 @@
+"""Arrows from args: one arg gives a slice its id, and another names the ids that it waits for."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpnpu_perf.timeline import Array, Kind, StringPool, Timeline
+
+_TOKEN = re.compile(r'[^\s,;\[\]"]+')
+_TEXT_IDS = -(1 << 62)  # an id that is no number is this plus its string id
+
+
+@dataclass(frozen=True)
+class Ids:
+    """Pairs of a slice and an id. A slice may have several."""
+
+    owner: Array
+    value: Array
+
+    def where(self, kept: Array) -> "Ids":
+        return Ids(self.owner[kept], self.value[kept])
+
+
+def ids_in(timeline: Timeline, key: str) -> Ids:
+    """An arg's ids: numbers or words, alone, in a JSON array or in a text such as "3, 0x4"."""
+    column, strings = timeline.args.column(key), timeline.strings
+    is_text = (column.kinds == Kind.TEXT) | (column.kinds == Kind.JSON)
+    numbers, is_number = column.numbers(strings)
+    plain, written = np.flatnonzero(is_number & ~is_text), np.flatnonzero(is_text)
+    texts, text_of = np.unique(column.values[written], return_inverse=True)
+    lists = [_TOKEN.findall(strings.get(text).replace("null", "")) for text in texts.tolist()]
+    flat = np.array([_id_of(token, strings) for tokens in lists for token in tokens], np.int64)
+    lengths = np.array([len(tokens) for tokens in lists], np.int64)
+    counts = lengths[text_of]
+    firsts = (np.cumsum(lengths) - lengths)[text_of] - (np.cumsum(counts) - counts)
+    listed = flat[np.repeat(firsts, counts) + np.arange(counts.sum())]
+    return Ids(np.append(plain, np.repeat(written, counts)), np.append(numbers[plain], listed))
+
+
+def providers(given: Ids, wanted: Ids, start: Array, end: Array) -> Array:
+    """Per wanted id, the last slice with that id to begin before the one that wants it, or -1."""
+    rank = np.empty(len(start), np.int64)
+    rank[np.lexsort((end, start))] = np.arange(len(start))
+    code = np.unique(np.append(given.value, wanted.value), return_inverse=True)[1]
+    keys = code * len(start) + rank[np.append(given.owner, wanted.owner)]
+    offered, asked = keys[: len(given.owner)], keys[len(given.owner) :]
+    order = np.append(np.argsort(offered), -1)
+    found = order[np.searchsorted(offered[order[:-1]], asked) - 1]
+    matches = (found >= 0) & (np.append(given.value, 0)[found] == wanted.value)
+    return np.where(matches, np.append(given.owner, -1)[found], -1)
+
+
+def _id_of(token: str, strings: StringPool) -> int:
+    if re.fullmatch(r"0[xX][0-9a-fA-F]{1,15}", token):
+        return int(token, 16)
+    if re.fullmatch(r"-?[0-9]{1,18}", token):
+        return int(token)
+    return _TEXT_IDS + strings.intern(token)
