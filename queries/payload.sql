@@ -1,0 +1,69 @@
+-- Bytes that need not move: padding, and bytes that cross from off-chip memory twice.
+-- A tensor has a row for each scope that it moves in, so its padding shows once per trip. A
+-- coalesced copy counts under its first tensor. In a window, each transfer that moves in it counts
+-- whole. The rows with the most time wasted come first.
+--
+-- param limit = 10: How many tensors per core, after the totals
+-- column tensor: The tensor, or else the transfer's name; `(all)` for a scope's total
+-- column scope: `off_chip` or `on_chip`
+-- column copies: How many transfers move it
+-- column bytes: Their bytes
+-- column padding_bytes: How many of these are padding
+-- column repeated_bytes: Off-chip bytes read from an address that the run also writes, or has
+--   read already. NULL on chip, where buffers are meant to be used again
+-- column wasted (time): The transfers' time that goes to both
+-- column note: Why a figure is NULL
+WITH moved AS (
+  SELECT core_id, scope, direction, coalesce(tensor, name, '') AS moves, duration, padding_bytes,
+    coalesce(bytes, off_chip_read_bytes + off_chip_write_bytes) AS size,
+    CASE WHEN scope = 'off_chip' THEN
+      CASE direction WHEN 'read' THEN source_address ELSE target_address END END AS low
+  FROM gpnpu_transfer WHERE scope <> 'collective'
+),
+-- Sweeps over addresses give what all transfers touch, and what the writes do.
+reached AS (
+  SELECT core_id, scope, direction, moves, duration, padding_bytes, size, low, low + size AS high,
+    coalesce(max(low + size) OVER below, 0) AS touched,
+    coalesce(max(CASE direction WHEN 'write' THEN low + size END) OVER below, 0) AS written
+  FROM moved WINDOW below AS (
+    PARTITION BY core_id, scope, moves ORDER BY low ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+),
+tensors AS (
+  SELECT core_id, scope, moves, count(*) AS copies, sum(duration) AS moving,
+    CASE WHEN count(size) = count(*) THEN sum(size) END AS size,
+    CASE WHEN count(padding_bytes) = count(*) THEN sum(padding_bytes) END AS padding,
+    CASE WHEN count(high) = count(*) THEN sum(
+      CASE WHEN direction = 'read' OR written <= low THEN size
+        WHEN written < high THEN high - written ELSE 0 END
+      - CASE WHEN touched <= low THEN size WHEN touched < high THEN high - touched ELSE 0 END
+    ) END AS repeated
+  FROM reached GROUP BY core_id, scope, moves
+),
+costed AS MATERIALIZED (
+  SELECT core_id, scope, moves, copies, size, padding, repeated,
+    CAST(round(moving * (padding + coalesce(repeated, 0) * (1 - padding * 1e0 / nullif(size, 0)))
+      / nullif(size, 0)) AS BIGINT) AS wasted
+  FROM tensors
+),
+listed AS (
+  SELECT core_id, scope, '(all)' AS moves, sum(copies) AS copies,
+    CASE WHEN count(size) = count(*) THEN sum(size) END AS size,
+    CASE WHEN count(padding) = count(*) THEN sum(padding) END AS padding,
+    CASE WHEN count(repeated) = count(*) THEN sum(repeated) END AS repeated,
+    CASE WHEN count(padding) = count(*) THEN sum(wasted) END AS wasted, 0 AS place
+  FROM costed GROUP BY core_id, scope
+  UNION ALL
+  SELECT core_id, scope, moves, copies, size, padding, repeated, wasted, row_number() OVER (
+    PARTITION BY core_id ORDER BY coalesce(wasted, 0) DESC, coalesce(size, 0) DESC, moves, scope)
+  FROM costed
+)
+SELECT trace, core, unit, moves AS tensor, scope, copies, size AS bytes, padding AS padding_bytes,
+  repeated AS repeated_bytes, wasted,
+  CASE
+    WHEN level = 'coarse' THEN 'a coarse trace merges transfers: use --timeline-level standard'
+    WHEN size IS NULL THEN 'the trace has no size for some transfers'
+    WHEN padding IS NULL THEN 'the trace does not mark padding or give addresses'
+    WHEN repeated IS NULL AND scope = 'off_chip' THEN 'the trace gives no addresses'
+  END AS note
+FROM listed JOIN gpnpu_machine USING (core_id) WHERE place <= $limit
+ORDER BY trace, core_id, place, scope
