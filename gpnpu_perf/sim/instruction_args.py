@@ -6,7 +6,7 @@ from gpnpu_perf.kernel import Kernel
 from gpnpu_perf.kernel import program as p
 from gpnpu_perf.timeline import Column, StringPool
 
-_TEXTS = ("instruction", "source", "layer", "note", "tensor", "mode", "reads", "writes")
+_TEXTS = ("instruction", "source", "layer", "note", "tensor", "mode", "reads", "writes", "padding")
 _NUMBERS = ("pc", "code_bytes", "padding_bytes")
 _NOTHING = (None,) * len(_TEXTS) + (-1,) * len(_NUMBERS)
 
@@ -26,24 +26,28 @@ def instruction_args(
 
 def _row(kernel: Kernel, step: p.Step) -> tuple[str | int | None, ...]:
     tensor = reads = writes = None
-    padding = -1
+    padding, padding_bytes = _padding(kernel, step), -1
     if isinstance(step, p.Transfer):
         tensor = p.base_name((step.writes if isinstance(step, p.Store) else step.reads)[0].tensor)
-        padding = _padding_bytes(kernel, step)
+        padding_bytes = sum(size for _, size in padding)
     else:
         reads, writes = _ranges(kernel, step.reads), _ranges(kernel, step.writes)
     texts = (p.mnemonic(step), step.source or None, step.layer or None, step.note or None)
     mode = getattr(step, "mode", None)
-    return (*texts, tensor, mode, reads, writes, step.pc, step.code_bytes or -1, padding)
+    padded = " ".join([f"{at}+{size}" for at, size in padding]) if padding else None
+    numbers = (step.pc, step.code_bytes or -1, padding_bytes)
+    return (*texts, tensor, mode, reads, writes, padded, *numbers)
 
 
-def _padding_bytes(kernel: Kernel, transfer: p.Transfer) -> int:
-    total = 0
-    for view in transfer.reads:
+def _padding(kernel: Kernel, step: p.Step) -> list[tuple[int, int]]:
+    """The (address, bytes) of the padding in what a step reads."""
+    found = []
+    for view in step.reads:
         tensor = kernel.tensor_named[view.tensor]
         if tensor.padding:
-            total += sum(size for _, size in tensor.padding_in(view.offset, view.nbytes))
-    return total
+            first = kernel.address_of(view)
+            found += [(first + at, n) for at, n in tensor.padding_in(view.offset, view.nbytes)]
+    return found
 
 
 def _ranges(kernel: Kernel, views: Sequence[p.View]) -> str | None:

@@ -25,6 +25,7 @@ from gpnpu_perf.timeline import (
     StringPool,
     Timeline,
 )
+from gpnpu_perf.timeline.slack import with_slack
 
 _ENGINES = {
     p.Load: (On.ELS_LOAD, Role.OFF_CHIP_READ),
@@ -60,7 +61,7 @@ def timeline_of(run: Execution, level: str) -> Timeline:
     )
     if level == "coarse":
         return coarsened(timeline)
-    return replace(timeline, counters=counters_of(run, timeline))
+    return with_slack(replace(timeline, counters=counters_of(run, timeline)))
 
 
 @dataclass

@@ -46,6 +46,8 @@ FACTS = (
     Fact("note", str, "A caveat on its cost"),
     Fact("macs", int, "Useful multiply-accumulates"),
     Fact("flops", int, "Floating-point operations"),
+    Fact("slack", int, "How much later it could end without lengthening the run", "slack_cycles"),
+    Fact("critical", int, "1 for an operation on the critical path"),
     Fact("module", str, "For a region that is a call of an XLA module, the module", "gpnpu_module"),
 )
 

@@ -3,6 +3,7 @@
 from gpnpu_perf.formats.dialects import kineto, lanes_file, vendor, xla
 from gpnpu_perf.formats.dialects.options import ReadOptions
 from gpnpu_perf.timeline import Timeline
+from gpnpu_perf.timeline.slack import with_slack
 
 __all__ = ["ReadOptions", "assign_roles"]
 
@@ -16,4 +17,7 @@ def assign_roles(timeline: Timeline, options: ReadOptions) -> Timeline:
     if timeline.cores:
         return timeline
     dialect = next((each for each in _DIALECTS if each.recognises(timeline)), None)
-    return timeline if dialect is None else dialect.assign(timeline, options)
+    if dialect is None:
+        return timeline
+    timeline = dialect.assign(timeline, options)
+    return with_slack(timeline) if dialect is vendor else timeline

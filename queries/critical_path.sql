@@ -1,0 +1,92 @@
+-- The chain of operations that sets the run's length, by engine and by region.
+-- The chain has no holes, so each region's `on_path` adds up to its length. Only work on it is
+-- worth shortening. It needs a GPNPU trace of the standard or full level. Each operation's own
+-- `critical` and `slack` are in `gpnpu_slice`.
+--
+-- column region: The region, or `(all)` for the run
+-- column engine: The lane, `(all)` for the total, or `(unexplained)` for time in which the trace
+--   shows nothing that holds the run up
+-- column on_path (time): Time on the critical path
+-- column share (share): Its part of the run
+-- column off_path (time): Busy time off the path
+-- column slack (time): How late any one operation off the path can end, and the run be no longer
+-- column note: Why there are no figures, or what they leave out
+WITH work AS MATERIALIZED (
+  SELECT core_id, start_time, end_time, coalesce(critical, 0) AS critical, slack,
+    -- Another producer may put loads and stores on one lane.
+    coalesce(lane, '') || CASE WHEN role <> 'transfer' OR dialect = 'gpnpu-perf' THEN ''
+      ELSE ' (' || direction || ')' END AS engine
+  FROM gpnpu_slice JOIN (SELECT core_id, dialect FROM gpnpu_machine) AS m USING (core_id)
+  WHERE slack IS NOT NULL AND duration > 0
+),
+engines AS MATERIALIZED (SELECT DISTINCT core_id, engine FROM work),
+-- The edges of regions cut the run into numbered pieces, since a range join is quadratic.
+edges AS MATERIALIZED (
+  SELECT core_id, moment, row_number() OVER (PARTITION BY core_id ORDER BY moment) AS piece
+  FROM (
+    SELECT core_id, start_time AS moment FROM gpnpu_span
+    UNION SELECT core_id, end_time FROM gpnpu_span
+  ) AS moments
+),
+points AS (
+  SELECT core_id, engine, moment, piece, 0 AS on_path, 0 AS off_path, NULL AS slack
+  FROM edges JOIN engines USING (core_id)
+  UNION ALL SELECT core_id, engine, start_time, 0, critical, 1 - critical,
+    CASE critical WHEN 0 THEN slack END FROM work
+  UNION ALL SELECT core_id, engine, end_time, 0, -critical, critical - 1, NULL FROM work
+),
+pieces AS MATERIALIZED (
+  SELECT core_id, engine, piece, sum(length * on_path) AS on_path,
+    sum(length * off_path) AS off_path, min(slack) AS slack
+  FROM (
+    SELECT core_id, engine, slack, max(piece) OVER so_far AS piece,
+      sum(on_path) OVER so_far AS on_path, sum(off_path) OVER so_far AS off_path,
+      coalesce(lead(moment) OVER so_far - moment, 0) AS length
+    FROM points
+    WINDOW so_far AS (PARTITION BY core_id, engine ORDER BY moment, piece DESC ROWS UNBOUNDED PRECEDING)
+  ) AS swept GROUP BY core_id, engine, piece
+),
+covered AS MATERIALIZED (
+  WITH RECURSIVE covers(core_id, region, piece, stop) AS (
+    SELECT s.core_id, region, low.piece, high.piece FROM gpnpu_span AS s
+    JOIN edges AS low ON low.core_id = s.core_id AND low.moment = start_time
+    JOIN edges AS high ON high.core_id = s.core_id AND high.moment = end_time
+    WHERE position >= 0 AND end_time > start_time
+    UNION ALL SELECT core_id, region, piece + 1, stop FROM covers WHERE piece + 1 < stop
+  )
+  SELECT core_id, region, piece FROM covers
+  UNION ALL SELECT core_id, '(all)', piece FROM edges
+),
+by_engine AS MATERIALIZED (
+  SELECT core_id, region, engine, sum(on_path) AS on_path, sum(off_path) AS off_path,
+    min(slack) AS slack
+  FROM covered JOIN pieces USING (core_id, piece) GROUP BY core_id, region, engine
+),
+by_region AS MATERIALIZED (
+  SELECT core_id, region, sum(on_path) AS on_path, sum(off_path) AS off_path, min(slack) AS slack
+  FROM by_engine GROUP BY core_id, region
+),
+spans AS MATERIALIZED (
+  SELECT core_id, region, min(position) AS position, sum(end_time - start_time) AS duration
+  FROM gpnpu_span GROUP BY core_id, region
+),
+totals AS (
+  SELECT core_id, region, 0 AS place, '(all)' AS engine, duration AS on_path, off_path, slack
+  FROM by_region JOIN spans USING (core_id, region)
+  UNION ALL SELECT core_id, region, 1, engine, on_path, off_path, slack
+  FROM by_engine WHERE on_path + off_path > 0
+  UNION ALL SELECT core_id, region, 2, '(unexplained)', duration - on_path, 0, NULL
+  FROM by_region JOIN spans USING (core_id, region) WHERE duration > on_path
+  UNION ALL SELECT core_id, '(all)', -1, '(all)', NULL, NULL, NULL
+  FROM gpnpu_machine WHERE core_id NOT IN (SELECT core_id FROM engines)
+)
+SELECT trace, core, unit, region, engine, CAST(on_path AS BIGINT) AS on_path,
+  CAST(on_path AS DOUBLE) / nullif(end_time - start_time, 0) AS share,
+  CAST(off_path AS BIGINT) AS off_path, slack,
+  CASE WHEN place < 0 AND level = 'coarse'
+      THEN 'a coarse trace hides the dependencies: record it at the standard level'
+    WHEN place < 0 THEN 'only a GPNPU trace shows what each operation waits for: see `advise`'
+    WHEN cut_at IS NOT NULL AND place = 0 AND position < 0 THEN 'only up to the cut'
+  END AS note
+FROM totals JOIN spans USING (core_id, region) JOIN gpnpu_machine USING (core_id)
+ORDER BY trace, core_id, position, duration DESC, region, place, on_path DESC, engine
