@@ -49,6 +49,12 @@ FACTS = (
     Fact("slack", int, "How much later it could end without lengthening the run", "slack_cycles"),
     Fact("critical", int, "1 for an operation on the critical path"),
     Fact("module", str, "For a region that is a call of an XLA module, the module", "gpnpu_module"),
+    Fact("in_module", str, "For an XLA op, the module that runs it", "gpnpu_in_module"),
+    Fact("hlo_category", str, "XLA's category for an op, such as `loop fusion`"),
+    Fact("custom_call_target", str, "What a custom call runs"),
+    Fact(
+        "in_flight", int, "1 for a transfer from an async op's start to its done", "gpnpu_in_flight"
+    ),
 )
 
 #: role, scope and direction, as SQL sees them.
