@@ -7,7 +7,7 @@ from types import ModuleType
 
 from gpnpu_perf.common.errors import GpnpuError, notify
 from gpnpu_perf.common.files import PathLike, open_input
-from gpnpu_perf.formats import chrome_reader, native, perfetto_reader
+from gpnpu_perf.formats import chrome_reader, native, perfetto_reader, xspace_reader
 from gpnpu_perf.formats.dialects import ReadOptions, assign_roles
 from gpnpu_perf.formats.loops.events import TooDeep
 from gpnpu_perf.formats.loops.json_text import MAX_NESTING
@@ -16,7 +16,7 @@ from gpnpu_perf.timeline import Timeline
 from gpnpu_perf.timeline.loops.buffers import COMPILED
 
 # Each has recognises(head) and read(source). The first that recognises a file reads it.
-_READERS = (chrome_reader, perfetto_reader)
+_READERS = (chrome_reader, xspace_reader, perfetto_reader)
 _EXACT_IN_A_DOUBLE_NS = 10**14  # trace_processor reads JSON's times as doubles
 _SUPPORTED = "Perfetto protobuf, Chrome JSON or XSpace, plain or under gzip or zstd"
 
