@@ -1,18 +1,15 @@
-"""A table that fits the terminal, with times in a handy unit."""
+"""Rows as a table for people, with times in a handy unit."""
 
 import re
-import textwrap
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any
+
+from gpnpu_perf.render.fitting import Column, fitted, wrapped
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PICOSECONDS = {"ps": 1, "ns": 10**3, "µs": 10**6, "ms": 10**9, "s": 10**12}
 _IDENTIFIER = re.compile(r"(^|_)(id|pid|tid|utid|upid|pc|step|address)$")
-_GAP = "  "
-_NARROWEST_TEXT = 17
 _MAX_CELL = 400
 
 
@@ -20,12 +17,13 @@ class Figure(str):
     """A number that is formatted already. It lines up on the right."""
 
 
-@dataclass
-class _Column:
-    title: str
-    cells: list[str]
-    numeric: bool
-    width: int
+@dataclass(frozen=True)
+class Sheet:
+    """A table's text, before it is laid out for a terminal or a page."""
+
+    caption: str
+    columns: list[Column]
+    notes: list[str]
 
 
 def printable(text: str) -> str:
@@ -52,50 +50,54 @@ def as_table(
 ) -> str:
     if not rows:
         return "(no rows)"
-    values = [
-        (name, list(column)) for name, column in zip(names, zip(*rows, strict=True), strict=True)
-    ]
-    caption, ticks = _hoist_constants(values, kinds)
-    columns = [_column(name, column, kinds.get(name), ticks) for name, column in values]
-    if width is None or _width_of(columns) <= width:
-        blocks = [_lines(columns)]
-    elif len(rows) == 1:
-        blocks = [_lines(_fitted(_transposed(columns), width))[2:]]
-    else:
-        blocks = [_lines(_fitted(group, width)) for group in _groups(columns, width)]
-    return "\n".join([*caption, "\n\n".join("\n".join(block) for block in blocks)])
+    sheet = sheet_of(names, rows, kinds)
+    lines = [*wrapped(sheet.caption, width), *fitted(sheet.columns, width)]
+    return "\n".join([*lines, *(line for note in sheet.notes for line in wrapped(note, width))])
 
 
-def _hoist_constants(
-    values: list[tuple[str, list[Any]]], kinds: Mapping[str, str]
-) -> tuple[list[str], float]:
-    """Move a report's only core and unit into a caption. Returns it, and the scale of times."""
+def sheet_of(
+    names: Sequence[str], rows: Sequence[Sequence[Any]], kinds: Mapping[str, str]
+) -> Sheet:
+    """In a report, which has `kinds`, its only core and units go above, and its notes below."""
+    values = list(zip(names, zip(*rows, strict=True), strict=True))
     single = {
         name: column[0]
         for name, column in values
-        if name in ("core", "unit") and column.count(column[0]) == len(column)
+        if name in ("core", "unit", "rate_unit") and column.count(column[0]) == len(column)
     }
     if not kinds or not isinstance(single.get("unit"), str):
-        return [], 1
-    times = [
-        t
+        return Sheet("", [_column(name, column, kinds.get(name), 1) for name, column in values], [])
+    times = (t for name, column in values if kinds.get(name) == "time" for t in column)
+    largest = max((abs(t) for t in times if isinstance(t, int | float)), default=0)
+    unit, ticks = handy_unit(single["unit"], largest)
+    caption = [str(single["core"])] if "core" in single else []
+    caption.append(f"times in {unit}")
+    if "rate_unit" in single:
+        caption.append(f"rates in {single['rate_unit']}")
+    columns = [
+        _column(name, column, kinds.get(name), ticks)
         for name, column in values
-        if kinds.get(name) == "time"
-        for t in column
-        if isinstance(t, int | float)
+        if name not in single and name != "note"
     ]
-    unit, ticks = handy_unit(single["unit"], max(map(abs, times), default=0))
-    values[:] = [(n, c) for n, c in values if n not in single and (n != "note" or any(c))]
-    core = f"{single['core']}, " if "core" in single else ""
-    return [printable(f"{core}times in {unit}")], ticks
+    marks, notes = _footnotes(dict(values).get("note", ()))
+    return Sheet(printable(", ".join(caption)), columns + marks, notes)
 
 
-def _column(name: str, values: list[Any], kind: str | None, ticks: float) -> _Column:
+def _footnotes(notes: Sequence[Any]) -> tuple[list[Column], list[str]]:
+    """Each note once, and a column of their numbers unless one note holds for every row."""
+    texts = [_cell(note, None, 1, True) if note else "" for note in notes]
+    numbers = {text: f"[{n}]" for n, text in enumerate(filter(None, dict.fromkeys(texts)), 1)}
+    if len(set(texts)) <= 1:
+        return [], [f"Note: {text}" for text in numbers]
+    marks = Column("", [numbers.get(text, "") for text in texts], numeric=True)
+    return [marks], [f"{number} {text}" for text, number in numbers.items()]
+
+
+def _column(name: str, values: Sequence[Any], kind: str | None, ticks: float) -> Column:
     grouped = not _IDENTIFIER.search(name)
     cells = [_cell(value, kind, ticks, grouped) for value in values]
     numeric = all(value is None or type(value) in (int, float, Figure) for value in values)
-    title = printable(name)
-    return _Column(title, cells, numeric, max(map(_length, [title, *cells])))
+    return Column(printable(name), cells, numeric)
 
 
 def _cell(value: Any, kind: str | None, ticks: float, grouped: bool) -> str:
@@ -111,69 +113,6 @@ def _cell(value: Any, kind: str | None, ticks: float, grouped: bool) -> str:
     if isinstance(value, int):
         return f"{value:,}" if grouped else str(value)
     if isinstance(value, float):
-        return f"{value:,.2f}" if 1 <= abs(value) < 1e13 else f"{value:.3g}"
+        return f"{value:,.2f}" if 0.1 <= abs(value) < 1e13 else f"{value:.3g}"
     text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return printable(text if len(text) <= _MAX_CELL else text[: _MAX_CELL - 3] + "...")
-
-
-def _length(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(
-        2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text
-    )
-
-
-def _width_of(columns: Sequence[_Column]) -> int:
-    return sum(column.width + len(_GAP) for column in columns) - len(_GAP)
-
-
-def _narrowest(column: _Column) -> int:
-    return (
-        column.width
-        if column.numeric
-        else min(column.width, max(_NARROWEST_TEXT, len(column.title)))
-    )
-
-
-def _transposed(columns: Sequence[_Column]) -> list[_Column]:
-    sides = ([column.title for column in columns], [column.cells[0] for column in columns])
-    return [_Column("", cells, False, max(map(_length, cells))) for cells in sides]
-
-
-def _groups(columns: Sequence[_Column], width: int) -> list[list[_Column]]:
-    """Columns that cannot fit go into further tables, each led by the columns that name a row."""
-    lead = 1 + (len(columns) > 2 and columns[0].title in ("trace", "core"))
-    groups = [list(columns[:lead])]
-    for column in columns[lead:]:
-        needed = sum(_narrowest(each) + len(_GAP) for each in groups[-1]) + _narrowest(column)
-        if needed > width and len(groups[-1]) > lead:
-            groups.append(list(columns[:lead]))
-        groups[-1].append(column)
-    return groups
-
-
-def _fitted(columns: Sequence[_Column], width: int) -> list[_Column]:
-    """Narrow the widest text columns, whose cells then wrap."""
-    fitted = [_Column(c.title, c.cells, c.numeric, c.width) for c in columns]
-    while _width_of(fitted) > width and (wide := [c for c in fitted if c.width > _narrowest(c)]):
-        max(wide, key=lambda column: column.width).width -= 1
-    return fitted
-
-
-def _lines(columns: Sequence[_Column]) -> list[str]:
-    def padded(column: _Column, text: str) -> str:
-        space = " " * (column.width - _length(text))
-        return space + text if column.numeric else text + space
-
-    rows = [[c.title for c in columns], ["-" * c.width for c in columns]]
-    rows += map(list, zip(*(column.cells for column in columns), strict=True))
-    lines = []
-    for row in rows:
-        wrapped = [
-            [text] if len(text) <= column.width else textwrap.wrap(text, column.width)
-            for column, text in zip(columns, row, strict=True)
-        ]
-        for parts in zip_longest(*wrapped, fillvalue=""):
-            lines.append(_GAP.join(map(padded, columns, parts)).rstrip())
-    return lines
