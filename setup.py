@@ -9,8 +9,12 @@ loops = [
     Extension(".".join(source.with_suffix("").parts), [source.as_posix()])
     for source in sorted(Path("gpnpu_perf").glob("*/loops/[a-z]*.py"))
 ]
+generated = [Path("build", loop.sources[0]).with_suffix(".c") for loop in loops]
+# Cython misses a cimport under an `if`, so a changed C type must rebuild every loop.
+declared = max(path.stat().st_mtime for path in Path("gpnpu_perf").glob("*/loops/*.pxd"))
 extensions = cythonize(
     loops,
+    force=any(path.stat().st_mtime < declared for path in generated if path.exists()),
     build_dir="build",
     compiler_directives={
         "language_level": 3,

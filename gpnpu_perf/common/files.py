@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +15,7 @@ from gpnpu_perf.common.errors import GpnpuError
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 1 << 30
+_PIECE_BYTES = 1 << 16
 
 _READ_REMEDIES = {
     errno.ENOENT: "no such file. Check the path.",
@@ -49,7 +51,9 @@ def text_encoding(head: bytes) -> str:
 def read_text(path: PathLike) -> str:
     """A text file as editors save it: any line ending, with a BOM, UTF-16 or Windows-1252."""
     with open_input(path) as file:
-        data = file.read(MAX_TEXT_BYTES + 1)
+        # In pieces: one read would reserve the whole limit, and a pipe has no size to ask for.
+        pieces = iter(lambda: file.read(_PIECE_BYTES), b"")
+        data = b"".join(islice(pieces, MAX_TEXT_BYTES // _PIECE_BYTES + 1))
     if len(data) > MAX_TEXT_BYTES:
         raise GpnpuError(f"{path}: over the limit of 1 GB for a text file. Check the path.")
     for encoding in (text_encoding(data[:4]), "cp1252"):

@@ -38,7 +38,7 @@ class _Manifest(_Version):
 
 
 def is_native(timeline: Timeline) -> bool:
-    return timeline.args.has(MANIFEST)
+    return timeline.args.has(MANIFEST) or timeline.args.has(ROLE)
 
 
 def stamped(timeline: Timeline) -> Timeline:
@@ -117,7 +117,12 @@ def _manifest_of(timeline: Timeline) -> _Manifest:
     texts = timeline.args.column(MANIFEST).texts()
     if np.count_nonzero(texts >= 0) > 1:
         raise GpnpuError("it is several traces joined into one file. Pass them as separate files.")
-    text = timeline.strings.get(int(texts.max(initial=-1)))
+    if not (texts >= 0).any():
+        raise GpnpuError(
+            f"gpnpu-perf wrote it, but the {MANIFEST} arg of its first slice, which gives its "
+            "unit and machine, is gone. Write it again, and use --window to see a part."
+        )
+    text = timeline.strings.get(int(texts.max()))
     try:
         version = msgspec.json.decode(text, type=_Version).version
         if version > FORMAT_VERSION:
@@ -132,7 +137,7 @@ def _manifest_of(timeline: Timeline) -> _Manifest:
 
 def _exact(timeline: Timeline, edge: str, ns: Array, shift: int, manifest: _Manifest) -> Array:
     if manifest.unit == "ns":
-        return np.maximum(ns + shift, 0)
+        return np.asarray(np.maximum(ns + shift, 0))
     ticks, known = timeline.args.column(f"{edge}_{manifest.unit}").integers()
     if not known.all():
         ticks[~known] = rescale(ns[~known] + shift, Fraction(manifest.ticks_per_second, 10**9))

@@ -31,7 +31,7 @@ def command(
     loaded = flags.load(kernel, options_if_model=against is not None)
     result = check(loaded, flags.machine(), against=other)
     if form != "table":
-        show_rows(Records([_record(each) for each in (*result.hazards, *result.differences)]), form)
+        show_rows(Records([_record(each) for each in _all(result)]), form)
     elif result.ok:
         proof = f", and the same output as {against} for every input" if against else ""
         emit(printable(f"ok: {kernel} has no hazards{proof}"))
@@ -41,10 +41,14 @@ def command(
         raise typer.Exit(CHECK_FAILED)
 
 
+def _all(result: CheckResult) -> list[Hazard | Difference]:
+    return [*result.hazards, *result.differences]
+
+
 def _findings(result: CheckResult) -> str:
     """The first few of each kind, so that a rare one is not buried."""
     by_kind: dict[str, list[str]] = {}
-    for finding in (*result.hazards, *result.differences):
+    for finding in _all(result):
         by_kind.setdefault(finding.kind, []).append(f"{finding.kind}: {finding}")
     lines = []
     for kind, texts in by_kind.items():

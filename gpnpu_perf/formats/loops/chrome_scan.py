@@ -387,13 +387,14 @@ class ChromeScanner:
             events.drop_args()
             flow: i32 = events.flows.index(self.id, self.category, self.name)
             return self._add(events_phase, flow, thread, name)
-        track: i32 = events.tracks.index(codes.ASYNC, self.pid, name)
+        scope: i64 = self.pid if self.local_id else ABSENT
+        stack: i32 = events.stacks.index(self.id, self.category, scope)
+        track: i32 = events.async_track(stack, self.pid, name)
         if phase in b"nTp":
             return self._link(self._add(codes.COMPLETE, 0, track, name))
-        label: i64 = (cython.cast(i64, self.category) + 1) << 32 | name
-        stack: i32 = events.stacks.index(self.id, label, self.pid if self.local_id else ABSENT)
-        events_phase = codes.BEGIN if phase in b"bS" else codes.END
-        return self._link(self._add(events_phase, stack + 1, track, name))
+        if phase in b"bS":
+            return self._link(self._add(codes.BEGIN, stack + 1, track, name))
+        return self._link(self._add(codes.END, stack + 1, track, self.name))
 
     @cython.cfunc
     def _add(self, phase: i32, detail: i64, track: i32, name: i32) -> i32:
@@ -418,7 +419,10 @@ class ChromeScanner:
         """Each arg is a series of its own, named as trace_processor names it."""
         events: EventTable = self.events
         rows = range(events.arg_offsets.items[events.phase.size], events.arg_tags.size)
-        args: list = [(events.arg_tags.items[row], events.arg_values.items[row]) for row in rows]
+        row: cython.Py_ssize_t
+        args: list = []
+        for row in rows:
+            args.append((events.arg_tags.items[row], events.arg_values.items[row]))
         events.drop_args()
         prefix: str = events.strings.get(self.name)
         if self.id != ABSENT:

@@ -12,7 +12,7 @@ cdef class EventTable:
     cdef readonly StringPool strings
     cdef readonly KeyTable tracks, stacks, flows
     cdef readonly Bytes phase
-    cdef readonly Int32s track, name, category, arg_tags
+    cdef readonly Int32s track, name, category, arg_tags, stack_tracks
     cdef readonly Int64s time, detail, arg_offsets, arg_values
     cdef readonly dict skipped
     cdef double[::1] real
@@ -20,6 +20,7 @@ cdef class EventTable:
     cdef int add(self, int phase, long long time, long long detail, int track, int name,
                  int category) except -1
     cdef int add_arg(self, int key, int kind, long long value) except -1
+    cdef int async_track(self, int stack, long long pid, int name) except -1
     cdef int drop_args(self) except -1
     cdef long long bits_of(self, double value) except *
     cpdef int skip(self, str what) except -1

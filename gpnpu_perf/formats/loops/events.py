@@ -1,6 +1,7 @@
 """The table of raw events that both scanners fill. C types are in events.pxd."""
 
 from collections import namedtuple
+from typing import Any
 
 import cython
 import numpy as np
@@ -28,7 +29,7 @@ SERIES = 5  # pid, name
 INT, REAL, TEXT, BOOL, JSON, UINT, POINTER = 1, 2, 3, 4, 5, 6, 7  # as timeline.Kind
 
 # Compiled, the names above are C variables. Python code finds them here.
-CODES = namedtuple("Codes", "complete counter metadata thread uuid named process")(
+CODES: Any = namedtuple("Codes", "complete counter metadata thread uuid named process")(
     COMPLETE, COUNTER, METADATA, THREAD, UUID, (ASYNC, SERIES), PROCESS
 )
 
@@ -47,7 +48,7 @@ class EventTable:
         events = min(input_bytes // 24, 1 << 24)
         self.strings = StringPool()
         self.tracks, self.stacks, self.flows = KeyTable(), KeyTable(), KeyTable()
-        self.phase = Bytes()
+        self.phase, self.stack_tracks = Bytes(), Int32s()
         self.track, self.name, self.category = Int32s(events), Int32s(events), Int32s(events)
         self.time, self.detail, self.arg_offsets = Int64s(events), Int64s(events), Int64s(events)
         self.arg_tags, self.arg_values = Int32s(4 * events), Int64s(4 * events)
@@ -70,6 +71,12 @@ class EventTable:
     def add_arg(self, key, kind, value):
         self.arg_tags.push(key << 3 | kind)
         return self.arg_values.push(value)
+
+    def async_track(self, stack, pid, name):
+        """Async events with one id nest, on the track that the first of them names."""
+        if stack == self.stack_tracks.size:
+            self.stack_tracks.push(self.tracks.index(ASYNC, pid, name))
+        return self.stack_tracks.items[stack]
 
     def drop_args(self):
         """Forget the args that no event owns yet."""

@@ -382,9 +382,9 @@ class PerfettoScanner:
             flow_phase = {"s": codes.FLOW_START, "t": codes.FLOW_STEP, "f": ending}[phase]
             flow: i32 = events.flows.index(identifier, self.category, self.name)
             return self._add(flow_phase, flow, track, self.name)
-        track = events.tracks.index(codes.ASYNC, pid, self.name)
+        scope: i64 = (cython.cast(i64, self.category) + 1) << 32 | fields.get(7, -1) + 1
+        stack: i32 = events.stacks.index(identifier, scope, pid if 10 in fields else -1)
+        track = events.async_track(stack, pid, self.name)
         if phase in "nTp":
             return self._add_slice(codes.COMPLETE, 0, track)
-        scope: i32 = events.stacks.index(self.name, self.category, fields.get(7, -1))
-        stack: i32 = events.stacks.index(identifier, -2 - scope, pid if 10 in fields else -1)
         return self._add_slice(codes.BEGIN if phase in "bS" else codes.END, stack + 1, track)
