@@ -71,3 +71,10 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext gpnpu_perf` calls this, and gives `%%gpnpu_sql` cells."""
+    from gpnpu_perf.api.notebook import register
+
+    register(shell)

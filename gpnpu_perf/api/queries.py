@@ -2,17 +2,26 @@
 
 from typing import TYPE_CHECKING, Self
 
-from gpnpu_perf.api.traces import Traces, timelines_of
+from gpnpu_perf.api.traces import Traces, trace_set_of
+from gpnpu_perf.common.errors import GpnpuError, listed, unknown_name
 from gpnpu_perf.common.files import PathLike
 from gpnpu_perf.formats import ReadOptions
 from gpnpu_perf.machine import Machine
-from gpnpu_perf.sql import EngineName, Session
+from gpnpu_perf.render.table import printable
+from gpnpu_perf.sql import EngineName, Result, Session, saved_queries
 from gpnpu_perf.sql.catalog import find_query
 from gpnpu_perf.sql.session import Parameters
 from gpnpu_perf.sql.window import WindowSpec
 
 if TYPE_CHECKING:
     import pandas as pd
+    from duckdb import DuckDBPyConnection
+    from matplotlib.figure import Figure
+
+    from gpnpu_perf.sql.duckdb_engine import DuckDbEngine
+    from gpnpu_perf.timeline import Timeline
+
+_MOST_ROWS_SHOWN = 10
 
 
 class Connection:
@@ -20,6 +29,7 @@ class Connection:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._for_tools: DuckDbEngine | None = None
 
     def query(
         self,
@@ -32,8 +42,62 @@ class Connection:
         """`sql` is a file, a saved query's name, or SQL text with optional $parameters."""
         return self._session.run(sql, params, window, region).dataframe()
 
+    @property
+    def traces(self) -> "pd.DataFrame":
+        """The `traces` table: a row per trace, with tags, headline figures and settings."""
+        self._session.traces.refresh()
+        return Result(self._session.traces.traces_table()).dataframe()
+
+    @property
+    def duckdb(self) -> "DuckDBPyConnection":
+        """A DuckDB connection with every table and view, for tools such as marimo."""
+        from gpnpu_perf.sql.duckdb_engine import DuckDbEngine
+
+        # Not the session's own, whose views change with each query's window.
+        self._for_tools = self._for_tools or DuckDbEngine(self._session.traces)
+        self._for_tools.prepare_all()
+        return self._for_tools.connection
+
+    def timeline(self, trace: str) -> "Timeline":
+        """One trace by its name, for any function that takes a trace."""
+        self._session.traces.refresh()
+        if trace not in (names := self._session.traces.names()):
+            raise GpnpuError(unknown_name("trace", str(trace), names))
+        [timeline] = self._session.traces.timelines(trace)
+        return timeline
+
+    def plot(
+        self, *traces: str, window: WindowSpec | None = None, region: str | None = None
+    ) -> "Figure":
+        """The timelines of these traces, or of all. A notebook shows the result inline."""
+        from gpnpu_perf.api.plots import MOST_PANELS, plot
+
+        names = traces or self._session.traces.names()
+        if len(names) > MOST_PANELS:
+            raise GpnpuError(f"name up to {MOST_PANELS} traces, as in plot({names[0]!r}).")
+        return plot(map(self.timeline, names), window=window, region=region)
+
     def close(self) -> None:
         self._session.close()
+        if self._for_tools is not None:
+            self._for_tools.close()
+
+    def __repr__(self) -> str:
+        names = self._session.traces.names()
+        count = "1 trace" if len(names) == 1 else f"{len(names):,} traces"
+        return printable(
+            f"<Connection to {count} on {self._session.engine_name}: {listed(names, 3)}>"
+        )
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        frame = self.traces
+        brief = frame.loc[:, :"ratio"].to_html(  # type: ignore[misc]
+            index=False, na_rep="", max_rows=_MOST_ROWS_SHOWN
+        )
+        queries = ", ".join(query.name for query in saved_queries())
+        return f"<p>{escape(repr(self)[1:-1])}</p>{brief}<p>Saved queries: {queries}</p>"
 
     def __enter__(self) -> Self:
         return self
@@ -49,7 +113,7 @@ def open_session(
     trace_processor: PathLike | None = None,
 ) -> Session:
     """For the package's own use: its results are not DataFrames yet."""
-    return Session(timelines_of(traces, options or ReadOptions()), engine, trace_processor)
+    return Session(trace_set_of(traces, options or ReadOptions()), engine, trace_processor)
 
 
 def connect(
@@ -60,7 +124,7 @@ def connect(
     machine: Machine | PathLike | None = None,
     **settings: object,
 ) -> Connection:
-    """Open files, folders, globs, runs or timelines for queries."""
+    """Open files, folders, globs, a store, runs or timelines for queries."""
     options = ReadOptions(lanes, machine, settings)
     return Connection(open_session(traces, options, engine, trace_processor))
 

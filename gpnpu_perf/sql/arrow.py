@@ -54,3 +54,15 @@ def values(items: Sequence[Any], kind: type) -> pa.Array:
 def table(columns: Mapping[str, pa.Array]) -> pa.Table:
     whole = pa.Table.from_arrays(list(columns.values()), list(columns))
     return pa.Table.from_batches(whole.to_batches(_BATCH_ROWS), whole.schema)
+
+
+def with_plain_texts(rows: pa.Table) -> pa.Table:
+    """Texts spelled out. As ids they would take their whole pool along into a file."""
+    return rows.cast(plain_schema(rows.schema))
+
+
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    return pa.schema(
+        column.with_type(pa.large_string()) if pa.types.is_dictionary(column.type) else column
+        for column in schema
+    )

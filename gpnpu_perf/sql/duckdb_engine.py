@@ -1,20 +1,21 @@
 """Running SQL on DuckDB."""
 
+import os
 import re
-from collections.abc import Sequence
-from typing import Protocol
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 
 from gpnpu_perf.common.errors import GpnpuError
-from gpnpu_perf.sql import arrow, gpnpu_tables, perfetto_tables, planner, schema, text
-from gpnpu_perf.sql.planner import Wanted
-from gpnpu_perf.timeline import Timeline
+from gpnpu_perf.sql import planner, text
+from gpnpu_perf.sql.tables import BUILDERS
+from gpnpu_perf.sql.trace_set import TraceSet
 
-BUILDERS = perfetto_tables.BUILDERS | gpnpu_tables.BUILDERS
-_IDS_PER_TRACE = 1 << 32
 # SQLite lets EXTRACT_ARG return any type, and DuckDB does not: the key's values choose one.
 _ARG_VALUES = {
     "extract_arg_int": "int_value",
@@ -26,75 +27,49 @@ _ARG_MACRO = r"""CREATE OR REPLACE TEMP MACRO {macro}(wanted_set, wanted_key) AS
   WHERE _set = wanted_set AND _name = regexp_replace(wanted_key, '^(debug|args)\.', '') LIMIT 1)"""
 
 
-class Tables(Protocol):
-    """Where the tables in BUILDERS come from."""
-
-    several: bool
-
-    def provide(self, connection: duckdb.DuckDBPyConnection, name: str, columns: Wanted) -> None:
-        """Make a table visible, with at least these columns."""
-
-
-class TimelineTables:
-    """Builds a table, and its costly columns, when a query first needs them."""
-
-    def __init__(self, timelines: Sequence[Timeline]) -> None:
-        self._timelines, self.several = timelines, len(timelines) > 1
-        self._built: dict[str, set[str] | None] = {}
-
-    def provide(self, connection: duckdb.DuckDBPyConnection, name: str, columns: Wanted) -> None:
-        had = self._built.get(name, set())
-        wanted = None if had is None or columns is None else had | (set(columns) & _COSTLY)
-        if name in self._built and (wanted == had or name not in ("slice", "_gpnpu_slice")):
-            return
-        parts = [
-            table_of(timeline, name, index * _IDS_PER_TRACE, wanted, with_trace=self.several)
-            for index, timeline in enumerate(self._timelines)
-        ]
-        connection.register(name, pa.concat_tables(parts))
-        self._built[name] = wanted
-
-
-_COSTLY = {"depth", "parent_id", *(fact.column for fact in schema.FACTS)}
-
-
-def table_of(
-    timeline: Timeline, name: str, first_id: int, columns: Wanted = None, *, with_trace: bool
-) -> pa.Table:
-    built = BUILDERS[name](timeline, first_id, columns)
-    if with_trace and "trace" not in built:
-        rows = len(next(iter(built.values())))
-        built["trace"] = arrow.labels([timeline.name], np.zeros(rows, np.int8))
-    return arrow.table(built)
-
-
 class DuckDbEngine:
-    def __init__(self, tables: Tables) -> None:
-        self._tables = tables
-        self.connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    def __init__(self, traces: TraceSet) -> None:
+        self._traces, self._tables = traces, traces.tables()
+        self._state = traces.refresh()
+        # DuckDB makes this folder only if memory runs short. Its default is the working folder.
+        spill = Path(tempfile.gettempdir(), f"gpnpu-perf-{os.urandom(8).hex()}")
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "temp_directory": str(spill),
+        }
+        self.connection = duckdb.connect(config=config)
         self.connection.execute("SET enable_progress_bar = false")
-        trace = ", trace" if tables.several else ""
+        trace = ", trace" if traces.several else ""
         templates = planner.sql_files(planner.FOLDER / "duckdb")
         self._views = {name: sql.format(trace=trace) for name, sql in templates.items()}
 
     def run(self, sql: str, window: str | None) -> pa.Table:
-        try:
-            rows = self.connection.sql(self.prepare(sql, window))
-            return pa.table({}) if rows is None else _with_plain_numbers(rows).to_arrow_table()
-        except duckdb.InterruptException:
-            raise KeyboardInterrupt from None
-        except duckdb.Error as error:
-            raise GpnpuError(_explain(error)) from None
-        except RuntimeError as error:
-            if "interrupted" in str(error):
-                raise KeyboardInterrupt from None
-            raise
+        while True:
+            self._catch_up()
+            try:
+                with self._explained():
+                    rows = self.connection.sql(self.prepare(sql, window))
+                    return (
+                        pa.table({}) if rows is None else _with_plain_numbers(rows).to_arrow_table()
+                    )
+            except GpnpuError:
+                if not self._catch_up():  # a writer may have replaced the files that it read
+                    raise
+
+    def prepare_all(self) -> None:
+        """Create every table and view, for SQL that will not pass through `run`."""
+        self._catch_up()
+        names = ", ".join([*BUILDERS, *self._views, *planner.sql_files(planner.FOLDER)])
+        with self._explained():
+            self.prepare(f"SELECT *, extract_arg FROM traces, {names}", None)
 
     def prepare(self, sql: str, window: str | None) -> str:
         """Create what the query needs, and return it as DuckDB must see it."""
         plan = planner.plan(sql, window, lambda _: self._views)
         for name in sorted(plan.names & BUILDERS.keys()):
             self._tables.provide(self.connection, name, plan.columns)
+        if "traces" in plan.names:
+            self.connection.register("traces", self._traces.traces_table())
         for name, select in plan.definitions.items():
             self.connection.execute(f"CREATE OR REPLACE TEMP VIEW {name} AS\n{select}")
         if "extract_arg" not in plan.names:
@@ -107,9 +82,29 @@ class DuckDbEngine:
     def close(self) -> None:
         self.connection.close()
 
+    def _catch_up(self) -> bool:
+        before, self._state = self._state, self._traces.refresh()
+        if self._state != before:
+            self._tables = self._traces.tables()
+        return self._state != before
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, RuntimeError) as error:
+            if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
+                self.connection.interrupt()  # its other threads would carry on
+                raise KeyboardInterrupt from None
+            if isinstance(error, RuntimeError):
+                raise
+            stored = self._traces.stored
+            raise GpnpuError((stored and stored.damage_in(str(error))) or _explain(error)) from None
+
     def _typed_call(self, arg_set: str, key: str) -> str:
         has_text, has_reals = self.connection.execute(
-            f"SELECT count(string_value), count(real_value) FROM _args WHERE name = {text.literal(key)}"
+            "SELECT count(string_value), count(real_value) FROM _args "
+            f"WHERE name = {text.literal(key)}"
         ).fetchall()[0]
         macro = (
             "extract_arg" if has_text else "extract_arg_real" if has_reals else "extract_arg_int"
@@ -125,7 +120,7 @@ def _with_plain_numbers(rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelatio
     columns = []
     for place, (name, kind) in enumerate(zip(rows.columns, rows.types, strict=True), 1):
         value = f"CAST(#{place} AS {plain[kind.id]})" if kind.id in plain else f"#{place}"
-        columns.append(value + ' AS "' + name.replace('"', '""') + '"')
+        columns.append(f"{value} AS {text.quoted(name)}")
     return rows.project(", ".join(columns))
 
 

@@ -1,19 +1,33 @@
 """A query as one PerfettoSQL script, with the views that it needs in front."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from gpnpu_perf.sql import planner, schema, text
 from gpnpu_perf.sql.planner import Wanted
 from gpnpu_perf.sql.text import literal
 
 BOTH_PREFIXES = ("debug", "args")
+_FIRST_LAYER = (
+    "slice",
+    "process",
+    "flow",
+    "counter",
+    *planner.sql_files(planner.FOLDER / "duckdb"),
+)
 _SQLITE_TYPES = {int: "integer", str: "text"}
 
 
 def statements(
-    sql: str, window: str | None, trace: str, prefixes: Sequence[str] = BOTH_PREFIXES
+    sql: str,
+    window: str | None,
+    trace: str,
+    prefixes: Sequence[str] = BOTH_PREFIXES,
+    listing: Mapping[str, object] | None = None,
 ) -> list[str]:
-    """The definitions, and then the query. `prefixes` are those that the args may have."""
+    """The definitions, and then the query. `prefixes` are those that the args may have.
+
+    `listing` is the trace's row of the `traces` table.
+    """
 
     def extract(arg_set: str, key: str) -> str:
         calls = [f"EXTRACT_ARG({arg_set}, {literal(f'{prefix}.{key}')})" for prefix in prefixes]
@@ -21,11 +35,27 @@ def statements(
 
     plan = planner.plan(sql, window, lambda columns: _definitions(trace, columns))
     script = []
+    if listing:
+        row = ", ".join(
+            f"{literal(value)} AS {text.quoted(name)}" for name, value in listing.items()
+        )
+        script.append(f"CREATE TEMP VIEW IF NOT EXISTS traces AS SELECT {row};")
     for name, select in plan.definitions.items():
         kind = "TABLE" if name.startswith("_gpnpu_") else "VIEW"
         body = "\n".join(line for line in select.splitlines() if not line.startswith("--"))
         script.append(f"CREATE OR REPLACE PERFETTO {kind} {name} AS\n{body};")
     return [text.rewrite_extract_arg(statement, extract) for statement in (*script, sql)]
+
+
+def with_trace_columns(sql: str, trace: str) -> str:
+    """Perfetto's tables have no `trace`, so a query that asks for it gets them with one."""
+    words = text.words(sql)
+    if "trace" not in words:
+        return sql
+    tables = sorted(words.intersection(_FIRST_LAYER))
+    return text.with_tables(
+        sql, {name: f"SELECT *, {literal(trace)} AS trace FROM main.{name}" for name in tables}
+    )
 
 
 def _definitions(trace: str, columns: Wanted) -> dict[str, str]:

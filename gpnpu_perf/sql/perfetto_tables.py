@@ -19,7 +19,7 @@ Wanted = Collection[str] | None
 Columns = dict[str, pa.Array]
 Builder = Callable[[Timeline, int, Wanted], Columns]
 
-_VALUE_TYPES = ("null", "int", "real", "string", "bool", "null", "uint", "pointer")  # by Kind
+VALUE_TYPES = ("null", "int", "real", "string", "bool", "null", "uint", "pointer")  # by Kind
 
 
 def _slice(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
@@ -114,7 +114,7 @@ def _args(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
             np.where(kind == Kind.TEXT, bits, -1).astype(np.int32), timeline.strings
         ),
         "real_value": arrow.numbers(reals, (kind == Kind.REAL) & ~np.isnan(reals)),
-        "value_type": arrow.labels(_VALUE_TYPES, kind),
+        "value_type": arrow.labels(VALUE_TYPES, kind),
     }
 
 

@@ -1,6 +1,7 @@
 """Queries over a set of traces, the same on either engine."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Literal, Protocol, get_args
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpnpu_perf.sql import perfetto_sql, planner
 from gpnpu_perf.sql import window as windows
 from gpnpu_perf.sql.catalog import Query, find_query
 from gpnpu_perf.sql.result import Result
+from gpnpu_perf.sql.trace_set import TraceSet
 from gpnpu_perf.sql.window import WindowSpec
 from gpnpu_perf.timeline import Timeline
 
@@ -29,24 +31,29 @@ class Engine(Protocol):
 class Session:
     def __init__(
         self,
-        timelines: Sequence[Timeline],
+        traces: Sequence[Timeline] | TraceSet,
         engine: EngineName = "duckdb",
         trace_processor: PathLike | None = None,
     ) -> None:
         if engine not in get_args(EngineName):
             raise GpnpuError(unknown_name("engine", engine, get_args(EngineName)))
-        self.timelines = timelines
-        self.several = len(timelines) > 1
+        self.traces = traces if isinstance(traces, TraceSet) else TraceSet(traces, len(traces) > 1)
+        self.several, self.engine_name = self.traces.several, engine
         self.engine: Engine
         if engine == "duckdb":
-            from gpnpu_perf.sql.duckdb_engine import DuckDbEngine, TimelineTables
+            from gpnpu_perf.sql.duckdb_engine import DuckDbEngine
 
-            self.engine = DuckDbEngine(TimelineTables(timelines))
+            self.engine = DuckDbEngine(self.traces)
         else:
             from gpnpu_perf.sql.trace_processor_engine import TraceProcessorEngine
 
-            self.engine = TraceProcessorEngine(timelines, trace_processor)
+            self.engine = TraceProcessorEngine(self.traces, trace_processor)
         self._roles_checked = False
+
+    @cached_property
+    def timelines(self) -> list[Timeline]:
+        """Every trace in memory. Queries over a store never need that."""
+        return list(self.traces.timelines())
 
     def run(
         self,
@@ -73,7 +80,8 @@ class Session:
         region: str | None = None,
     ) -> str:
         query = find_query(sql)
-        return _script(query, params, self._limits(query, window, region), self.timelines[0].name)
+        name, *_ = *self.traces.names(), "trace"
+        return _script(query, params, self._limits(query, window, region), name)
 
     def close(self) -> None:
         self.engine.close()
@@ -83,11 +91,15 @@ class Session:
             self._require_roles()
         if region is not None and window is None and planner.uses_roles(query.sql):
             counts = Result(self.engine.run(windows.REGION_COUNTS, None)).rows()
-            return windows.of_region(
-                *windows.choose_region(str(region), [row[-2:] for row in counts])
-            )
+            # trace_processor gives a row per trace, and the last of a name counts.
+            by_count = sorted((row[-2:] for row in counts), key=lambda row: row[1])
+            return windows.of_region(*windows.choose_region(str(region), by_count))
         limits = _limits_as_typed(query, window, region)
-        if limits and not self.engine.run("SELECT core_id FROM gpnpu_machine", limits).num_rows:
+        if (
+            limits
+            and self.traces.names()
+            and not self.engine.run("SELECT core_id FROM gpnpu_machine", limits).num_rows
+        ):
             run = "SELECT start_time, end_time, unit FROM gpnpu_machine"
             *_, start, end, unit = Result(self.engine.run(run, None)).rows()[0]
             raise GpnpuError(
@@ -97,11 +109,12 @@ class Session:
         return limits
 
     def _require_roles(self) -> None:
-        without = [timeline for timeline in self.timelines if not timeline.cores]
-        if len(without) == len(self.timelines):
-            raise GpnpuError(no_roles_message(without[0]))
+        self.traces.refresh()
+        without = self.traces.without_roles()
+        if without and len(without) == len(self.traces.names()):
+            raise GpnpuError(no_roles_message(*self.traces.timelines(without[0])))
         if without and not self._roles_checked:
-            names = listed(timeline.name for timeline in without)
+            names = listed(without)
             notify(f"no roles, so no rows, in {names}. Assign roles with --lanes FILE.toml")
         self._roles_checked = True
 

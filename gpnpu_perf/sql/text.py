@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 
 from gpnpu_perf.common.errors import GpnpuError
 
@@ -26,7 +27,7 @@ def words(sql: str) -> set[str]:
 
 def selects_every_column(sql: str) -> bool:
     code = code_tokens(sql)
-    before_star = {first for first, second in zip(code, code[1:], strict=False) if second == "*"}
+    before_star = {first for first, second in pairwise(code) if second == "*"}
     implicit = {"describe", "summarize", "columns", "pivot", "unpivot", "natural"} & set(code)
     starred = before_star & {"select", "distinct", "all", ",", "."}
     return bool(starred or implicit) or code.count("select") < code.count("from")
@@ -44,6 +45,10 @@ def literal(value: object) -> str:
         return f"({value!r}{'' if 'e' in repr(value) else 'e0'})"  # 1.5 alone is a DECIMAL
     text = str(value).replace("\0", "").encode(errors="replace").decode()
     return "'" + text.replace("'", "''") + "'"
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def typed(text: str) -> object:
@@ -64,6 +69,28 @@ def bind(sql: str, values: Mapping[str, object]) -> str:
         literal(values[token[1:]]) if token[0] == "$" and token[1:] in values else token
         for token in tokens(sql)
     )
+
+
+def with_tables(sql: str, selects: Mapping[str, str]) -> str:
+    """Put common table expressions in front of the last statement, if that is a query."""
+    parts = tokens(sql)
+    code = [(at, token.lower()) for at, token in enumerate(parts) if _is_code(token)]
+    ends = [place for place, (_, token) in enumerate(code[:-1]) if token == ";"]
+    last = code[ends[-1] + 1 :] if ends else code
+    words = [token for _, token in last]
+    own = {
+        name
+        for name, *rest in zip(words, words[1:], words[2:], strict=False)
+        if rest == ["as", "("]
+    }
+    added = ", ".join(
+        f"{name} AS ({select})" for name, select in selects.items() if name not in own
+    )
+    if added and words[:1] == ["select"]:
+        parts[last[0][0]] = f"WITH {added} SELECT"
+    elif added and words[:1] == ["with"]:
+        parts[last[words[1:2] == ["recursive"]][0]] += f" {added},"
+    return "".join(parts)
 
 
 def rewrite_extract_arg(sql: str, call: Callable[[str, str], str]) -> str:

@@ -1,78 +1,129 @@
-"""Running SQL on Perfetto's trace_processor."""
+"""Running SQL on Perfetto's trace_processor: a process per trace, through the batch API."""
 
 import tempfile
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from perfetto.trace_processor import TraceProcessorException
 
-from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.errors import GpnpuError, listed
 from gpnpu_perf.common.files import PathLike
+from gpnpu_perf.common.progress import progress
 from gpnpu_perf.formats import write_trace
-from gpnpu_perf.sql import perfetto_sql
+from gpnpu_perf.sql import perfetto_sql, text
 from gpnpu_perf.sql.result import Result
+from gpnpu_perf.sql.trace_processor_batch import batch_of
 from gpnpu_perf.sql.trace_processor_binary import find_trace_processor
-from gpnpu_perf.timeline import Timeline
+from gpnpu_perf.sql.trace_set import TraceSet
+
+MOST_AT_ONCE = 32  # more traces than this are loaded in turns, for each query
+Rows = tuple[list[str], list[Any]]
 
 
 @dataclass
-class _Loaded:
+class _Trace:
     name: str
+    file: Path
     prefix: str
-    processor: Any
     defined: list[str] = field(default_factory=list)
 
 
+class _Mistake(GpnpuError):
+    """In the SQL."""
+
+
 class TraceProcessorEngine:
-    def __init__(self, timelines: Sequence[Timeline], binary: PathLike | None) -> None:
-        self._binary = find_trace_processor(binary)
-        self._stack = ExitStack()
-        # Each trace_processor is a process in a session of its own, which nothing else would end.
-        self.close = weakref.finalize(self, self._stack.close)
-        try:
-            self._traces = [self._load(timeline) for timeline in timelines]
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, traces: TraceSet, binary: PathLike | None) -> None:
+        self._set, self._binary = traces, find_trace_processor(binary)
+        self._converted, self._processes, everything = ExitStack(), ExitStack(), ExitStack()
+        everything.callback(self._converted.close)
+        everything.callback(self._processes.close)
+        self.close = weakref.finalize(self, everything.close)
+        self._traces: list[_Trace] = []
+        self._state: object = ()
+        self._loaded: tuple[Sequence[_Trace], Any] | None = None
 
     def run(self, sql: str, window: str | None) -> pa.Table:
-        columns: list[str] = []
-        rows = []
+        if (state := self._set.refresh()) != self._state:
+            self._unload()
+            self._traces, self._state = self._loadable(), state
+        listed_too = "traces" in text.words(sql)
+        rows = Result(self._set.traces_table()).records() if listed_too else []
+        listings = {row["trace"]: row for row in rows}
+        found: list[Rows] = []
+        with progress("Querying", len(self._traces)) as report:
+            for first in range(0, len(self._traces), MOST_AT_ONCE):
+                turn = self._traces[first : first + MOST_AT_ONCE]
+                ask = partial(_query, turn, listings, self._set.several, sql, window)
+                found += self._execute(turn, ask)
+                report(len(found))
+        columns = found[0][0] if found else []
+        return Result.of_rows(columns, [row for _, rows in found for row in rows]).table
+
+    def _execute(self, turn: Sequence[_Trace], ask: Any) -> list[Rows]:
+        try:
+            if self._loaded is None or self._loaded[0] != turn:
+                self._unload()
+                self._loaded = turn, self._load(turn)
+            return list(self._loaded[1].execute(ask))
+        except BaseException as error:
+            # A mistake in SQL for one trace leaves it loaded. Otherwise some may still be at work.
+            if len(turn) > 1 or not isinstance(error, _Mistake):
+                self._unload()
+            raise
+
+    def _load(self, turn: Sequence[_Trace]) -> Any:
+        try:
+            return self._processes.enter_context(batch_of([t.file for t in turn], self._binary))
+        except Exception as error:
+            raise GpnpuError(
+                f"{self._binary} could not load {listed(t.name for t in turn)} ({_gist(error)}). "
+                "Check that it is Perfetto's trace_processor, or use --engine duckdb."
+            ) from None
+
+    def _unload(self) -> None:
+        self._loaded = None
+        self._processes.close()
         for trace in self._traces:
-            columns, found = _query(trace, sql, window)
-            if len(self._traces) > 1 and "trace" not in columns:
-                columns, found = ["trace", *columns], [(trace.name, *row) for row in found]
-            rows += found
-        return Result.of_rows(columns, rows).table
+            trace.defined = []
 
-    def _load(self, timeline: Timeline) -> _Loaded:
-        from perfetto.trace_processor import TraceProcessor, TraceProcessorConfig
-
-        with tempfile.TemporaryDirectory(prefix="gpnpu-perf-") as folder:
+    def _loadable(self) -> list[_Trace]:
+        """In the order of their names, as the reports have them on DuckDB."""
+        self._converted.close()
+        folder = self._converted.enter_context(tempfile.TemporaryDirectory(prefix="gpnpu-perf-"))
+        traces: list[_Trace] = []
+        for timeline in self._set.timelines():
             path, prefix = timeline.loadable_file, timeline.arg_prefix
             if path is None:
-                path, prefix = Path(folder) / "trace.pb", "debug"
+                path, prefix = Path(folder) / f"{len(traces)}.pb", "debug"
                 write_trace(timeline, path)
-            try:
-                processor = TraceProcessor(config=TraceProcessorConfig(bin_path=self._binary))
-                self._stack.callback(processor.close)
-                processor._parse_trace(path.open("rb"))
-            except Exception as error:
-                raise GpnpuError(
-                    f"{timeline.name}: {self._binary} could not load it ({_gist(error)}). "
-                    "Check that it is Perfetto's trace_processor, or use --engine duckdb."
-                ) from None
-        return _Loaded(timeline.name, prefix, processor)
+            traces.append(_Trace(timeline.name, path, prefix))
+        return sorted(traces, key=lambda trace: trace.name)
 
 
-def _query(trace: _Loaded, sql: str, window: str | None) -> tuple[list[str], list[Any]]:
-    from perfetto.trace_processor import TraceProcessorException
-
-    *definitions, query = perfetto_sql.statements(sql, window, trace.name, [trace.prefix])
+def _query(
+    turn: Sequence[_Trace],
+    listings: dict[str, dict[str, Any]],
+    several: bool,
+    sql: str,
+    window: str | None,
+    processor: Any,
+) -> Rows:
+    trace = turn[int(processor.metadata["place"])]
+    *definitions, query = perfetto_sql.statements(
+        perfetto_sql.with_trace_columns(sql, trace.name) if several else sql,
+        window,
+        trace.name,
+        [trace.prefix],
+        listings.get(trace.name),
+    )
     try:
         # Definitions come in the order of their dependencies, so a common start is still good.
         same = 0
@@ -83,16 +134,19 @@ def _query(trace: _Loaded, sql: str, window: str | None) -> tuple[list[str], lis
             same += 1
         if definitions[same:]:
             trace.defined = []
-            trace.processor.query("\n".join(definitions[same:]))
+            processor.query("\n".join(definitions[same:]))
             trace.defined = definitions
-        frame = trace.processor.query(query).as_pandas_dataframe()
+        frame = processor.query(query).as_pandas_dataframe()
     except TraceProcessorException as error:
-        raise GpnpuError(
+        raise _Mistake(
             f"trace_processor: {_gist(error)}. Correct the SQL; docs/queries.md lists the tables."
         ) from None
-    except OSError as error:
+    except (OSError, HTTPException) as error:
         raise GpnpuError(f"trace_processor stopped ({error}). Try --engine duckdb.") from None
-    return list(frame.columns), frame.to_numpy(object).tolist()
+    columns, rows = list(frame.columns), frame.to_numpy(object).tolist()
+    if several and "trace" not in columns:
+        return ["trace", *columns], [(trace.name, *row) for row in rows]
+    return columns, rows
 
 
 def _gist(error: Exception) -> str:

@@ -1,0 +1,107 @@
+"""The `traces` table: a row per trace, with its tags, headline figures and machine settings."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, fields
+from json import dumps
+from typing import Any
+
+import pyarrow as pa
+
+from gpnpu_perf.machine import Machine
+from gpnpu_perf.sql import arrow
+from gpnpu_perf.sql.catalog import saved_query
+from gpnpu_perf.sql.result import Result
+from gpnpu_perf.timeline import Timeline
+
+Summary = dict[str, Any]
+
+_OF_FLOOR = {"total": int, "floor": int, "ratio": float, "read_bytes": int, "write_bytes": int}
+_OF_OVERLAP = {"compute": int, "exposed": int, "idle": int}
+_SETTINGS: dict[str, type] = {
+    setting.name: float if setting.type is float else int
+    for setting in fields(Machine)
+    if setting.name != "name"
+}
+COLUMNS: dict[str, type] = {
+    "unit": str,
+    "seconds": float,
+    **_OF_FLOOR,
+    **_OF_OVERLAP,
+    "cores": int,
+    "slices": int,
+    "dialect": str,
+    "target": str,
+    **_SETTINGS,
+    "notes": str,
+    "added": str,
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    trace: str
+    summary: Summary
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+
+def summaries(timelines: Sequence[Timeline]) -> list[Summary]:
+    """The figures come from the saved reports, for the core that runs longest."""
+    from gpnpu_perf.sql.duckdb_engine import DuckDbEngine
+    from gpnpu_perf.sql.trace_set import TraceSet
+
+    if not timelines:
+        return []
+    with closing(DuckDbEngine(TraceSet(timelines, several=True))) as engine:
+        floors, overlaps = (
+            Result(engine.run(saved_query(name).bound({}), None)).records()
+            for name in ("floor", "overlap")
+        )
+    floors.sort(key=lambda row: -row["total"])
+    longest = {row["trace"]: row for row in reversed(floors)}
+    whole_runs = {(row["trace"], row["core"]): row for row in reversed(overlaps)}
+    found = []
+    for timeline in timelines:
+        summary = _described(timeline)
+        if floor := longest.get(timeline.name):
+            overlap = whole_runs[timeline.name, floor["core"]]
+            settings = next(c.settings for c in timeline.cores if c.name == floor["core"])
+            summary |= {name: floor[name] for name in _OF_FLOOR}
+            summary |= {name: overlap[name] for name in _OF_OVERLAP}
+            summary["seconds"] = floor["total"] / timeline.ticks_per_second
+            summary["target"] = str(settings["name"]) if "name" in settings else None
+            summary |= {n: v for n in _SETTINGS if isinstance(v := settings.get(n), int | float)}
+        found.append(summary)
+    return found
+
+
+def tag_columns(listings: Sequence[Listing]) -> dict[str, str]:
+    """Each tag's column. It has the tag's name, with `tag_` in front if that is taken."""
+    taken, columns = {"trace", "tags", *COLUMNS}, {}
+    for key in sorted({key for listing in listings for key in listing.tags}):
+        column = key
+        while column.lower() in taken:
+            column = f"tag_{column}"
+        taken.add(column.lower())
+        columns[key] = column
+    return columns
+
+
+def traces_table(listings: Sequence[Listing]) -> pa.Table:
+    columns = {"trace": arrow.labels([each.trace for each in listings])}
+    for key, column in tag_columns(listings).items():
+        columns[column] = arrow.labels([each.tags.get(key) for each in listings])
+    for name, kind in COLUMNS.items():
+        columns[name] = arrow.values([each.summary.get(name) for each in listings], kind)
+    tags = [dumps(each.tags, ensure_ascii=False, sort_keys=True) for each in listings]
+    return arrow.with_plain_texts(arrow.table(columns | {"tags": arrow.labels(tags)}))
+
+
+def _described(timeline: Timeline) -> Summary:
+    return {
+        "unit": timeline.unit,
+        "cores": len(timeline.cores),
+        "slices": len(timeline.slices),
+        "dialect": timeline.dialect or None,
+        "notes": "; ".join(timeline.notes) or None,
+    }

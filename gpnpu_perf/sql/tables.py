@@ -1,0 +1,55 @@
+"""The tables that DuckDB's views stand on, built from timelines when a query needs them."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from gpnpu_perf.sql import arrow, gpnpu_tables, perfetto_tables, schema
+from gpnpu_perf.sql.planner import Wanted
+from gpnpu_perf.timeline import Timeline
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+BUILDERS = perfetto_tables.BUILDERS | gpnpu_tables.BUILDERS
+IDS_PER_TRACE = 1 << 32
+_COSTLY = {
+    "slice": {"depth", "parent_id"},
+    "_gpnpu_slice": {fact.column for fact in schema.FACTS},
+}
+
+
+def table_of(
+    timeline: Timeline, name: str, first_id: int, columns: Wanted = None, *, with_trace: bool = True
+) -> pa.Table:
+    built = BUILDERS[name](timeline, first_id, columns)
+    if with_trace and "trace" not in built:
+        rows = len(next(iter(built.values())))
+        built["trace"] = arrow.labels([timeline.name], np.zeros(rows, np.int8))
+    return arrow.table(built)
+
+
+class TimelineTables:
+    """Builds a table, and its costly columns, when a query first needs them."""
+
+    def __init__(self, timelines: Sequence[Timeline], several: bool) -> None:
+        self._timelines, self.several = timelines, several
+        self._built: dict[str, set[str]] = {}
+
+    def provide(self, connection: "DuckDBPyConnection", name: str, columns: Wanted) -> None:
+        """Make a table visible, with at least these columns."""
+        costly = _COSTLY.get(name, set())
+        wanted = self._built.get(name, set()) | (costly if columns is None else costly & {*columns})
+        if wanted != self._built.get(name):
+            self._define(connection, name, wanted)
+            self._built[name] = wanted
+
+    def _define(self, connection: "DuckDBPyConnection", name: str, wanted: set[str]) -> None:
+        connection.register(name, pa.concat_tables(self._parts(name, wanted, 0)))
+
+    def _parts(self, name: str, wanted: set[str], shift: int) -> Iterable[pa.Table]:
+        for index, timeline in enumerate(self._timelines):
+            first_id = index * IDS_PER_TRACE + shift
+            yield table_of(timeline, name, first_id, wanted, with_trace=self.several)
