@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gpnpu_perf.api.kernels import check, load_kernel, simulate
     from gpnpu_perf.api.plots import plot
     from gpnpu_perf.api.queries import Connection, connect, query
+    from gpnpu_perf.api.store import add_to_store, remove_from_store
     from gpnpu_perf.api.traces import read_trace, write_trace
     from gpnpu_perf.common.errors import GpnpuError
     from gpnpu_perf.kernel import Kernel, KernelBuilder, rewrites, save_kernel
@@ -26,6 +27,7 @@ _EXPORTS = {
     "api.kernels": ["check", "load_kernel", "simulate"],
     "api.plots": ["plot"],
     "api.queries": ["Connection", "connect", "query"],
+    "api.store": ["add_to_store", "remove_from_store"],
     "api.traces": ["read_trace", "write_trace"],
     "common.errors": ["GpnpuError"],
     "kernel": ["Kernel", "KernelBuilder", "rewrites", "save_kernel"],
@@ -44,6 +46,7 @@ __all__ = [
     "Machine",
     "Run",
     "Timeline",
+    "add_to_store",
     "analyze",
     "check",
     "connect",
@@ -52,6 +55,7 @@ __all__ = [
     "plot",
     "query",
     "read_trace",
+    "remove_from_store",
     "rewrites",
     "save_kernel",
     "saved_queries",
