@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gpnpu_perf.api.plots import plot
     from gpnpu_perf.api.queries import Connection, connect, query
     from gpnpu_perf.api.store import add_to_store, remove_from_store
+    from gpnpu_perf.api.sweep import plot_sweep, sweep
     from gpnpu_perf.api.traces import read_trace, write_trace
     from gpnpu_perf.common.errors import GpnpuError
     from gpnpu_perf.kernel import Kernel, KernelBuilder, rewrites, save_kernel
@@ -28,6 +29,7 @@ _EXPORTS = {
     "api.plots": ["plot"],
     "api.queries": ["Connection", "connect", "query"],
     "api.store": ["add_to_store", "remove_from_store"],
+    "api.sweep": ["plot_sweep", "sweep"],
     "api.traces": ["read_trace", "write_trace"],
     "common.errors": ["GpnpuError"],
     "kernel": ["Kernel", "KernelBuilder", "rewrites", "save_kernel"],
@@ -53,6 +55,7 @@ __all__ = [
     "load_kernel",
     "load_machine",
     "plot",
+    "plot_sweep",
     "query",
     "read_trace",
     "remove_from_store",
@@ -60,6 +63,7 @@ __all__ = [
     "save_kernel",
     "saved_queries",
     "simulate",
+    "sweep",
     "write_trace",
 ]
 
