@@ -1,20 +1,23 @@
 """Compiles the per-event loops, and ships `queries/` inside the package."""
 
+import os
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
-loops = [
-    Extension(".".join(source.with_suffix("").parts), [source.as_posix()])
-    for source in sorted(Path("gpnpu_perf").glob("*/loops/[a-z]*.py"))
-]
-generated = [Path("build", loop.sources[0]).with_suffix(".c") for loop in loops]
+RUNTIME = "gpnpu_perf.timeline.loops._runtime"  # Cython's own support code, compiled once
+FLAGS = [] if os.name == "nt" or "CFLAGS" in os.environ else ["-O2", "-g0"]  # halves the build
+
+sources = sorted(Path("gpnpu_perf").glob("*/loops/[a-z]*.py"))
+loops = [Extension(".".join(path.with_suffix("").parts), [path.as_posix()]) for path in sources]
 # Cython misses a cimport under an `if`, so a changed C type must rebuild every loop.
+generated = [Path("build", path).with_suffix(".c") for path in sources]
 declared = max(path.stat().st_mtime for path in Path("gpnpu_perf").glob("*/loops/*.pxd"))
 extensions = cythonize(
-    loops,
+    [*loops, Extension(RUNTIME, [])],
     force=any(path.stat().st_mtime < declared for path in generated if path.exists()),
+    shared_utility_qualified_name=RUNTIME,
     build_dir="build",
     compiler_directives={
         "language_level": 3,
@@ -25,10 +28,11 @@ extensions = cythonize(
 )
 for extension in extensions:
     extension.optional = True  # without a C compiler the same source runs as Python
+    extension.extra_compile_args = FLAGS
 
 setup(
     packages=[*find_packages(include=["gpnpu_perf*"]), "gpnpu_perf.queries"],
     package_dir={"gpnpu_perf.queries": "queries"},
     ext_modules=extensions,
-    options={"build_ext": {"parallel": 2}},
+    options={"build_ext": {"parallel": os.cpu_count()}},
 )

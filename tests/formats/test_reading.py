@@ -17,7 +17,8 @@ QUESTIONS = [
     "SELECT a.name, b.name FROM flow, slice a, slice b WHERE a.id = slice_out AND b.id = slice_in",
     "SELECT t.name, ts, value FROM counter JOIN counter_track AS t ON t.id = track_id",
     """SELECT s.name, thread.name, tid, process.name, pid FROM slice AS s
-    JOIN thread_track AS t ON t.id = s.track_id JOIN thread USING (utid) JOIN process USING (upid)""",
+    JOIN thread_track AS t ON t.id = s.track_id
+    JOIN thread USING (utid) JOIN process USING (upid)""",
     """SELECT s.name, key, int_value, real_value, replace(string_value, '"', '') FROM slice AS s
     JOIN args USING (arg_set_id) WHERE key LIKE 'debug.%' OR key LIKE 'args.%'""",
 ]

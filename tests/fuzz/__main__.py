@@ -35,8 +35,8 @@ def build_sanitized_copy():
     compiler = {"CC": "clang", "CFLAGS": flags, "LDSHARED": "clang -shared"}
     command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
     subprocess.run(command, cwd=TREE, env=os.environ | compiler, check=True)
-    loops = list(TREE.glob("gpnpu_perf/*/loops/[a-z]*.py"))
-    assert len(list(TREE.glob("gpnpu_perf/*/loops/*.so"))) == len(loops), "a loop did not compile"
+    for loop in TREE.glob("gpnpu_perf/*/loops/[a-z]*.py"):
+        assert list(loop.parent.glob(f"{loop.stem}.*.so")), f"{loop} did not compile"
 
 
 def fuzz(name):
