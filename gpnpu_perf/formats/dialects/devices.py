@@ -31,13 +31,17 @@ def on_lanes(timeline: Timeline, pattern: str, device: str) -> Array:
 
 
 def in_run_order(timeline: Timeline, chosen: Array) -> Array:
-    """The chosen slices that end, by core and then by start, longest first."""
+    """The chosen slices that end, by core and then by start.
+
+    Of those that start together the shortest is first, since clock corrections can squeeze a
+    run of ops into the instant before the next.
+    """
     slices = timeline.slices
     rows = np.flatnonzero(chosen & (slices.end != UNFINISHED))
     start, core = slices.start[rows], slices.core[rows]
     if ((start[1:] > start[:-1]) & (core[1:] == core[:-1]) | (core[1:] > core[:-1])).all():
         return rows
-    order = by_start(start, slices.end[rows])
+    order = by_start(start, -slices.end[rows])
     return rows[order[np.argsort(core[order], kind="stable")]]
 
 

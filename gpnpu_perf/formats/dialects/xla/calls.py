@@ -23,19 +23,13 @@ _MODULE = "gpnpu_module"
 def enclose_their_body(timeline: Timeline, rows: Array, is_container: Array) -> Array:
     """Which of the ops, in run order, are a `while` or the like whose body is recorded too."""
     slices, found = timeline.slices, np.zeros(len(rows), bool)
-    at = np.flatnonzero(is_container[:-1])
-    outer, inner = rows[at], rows[at + 1]
-    found[at] = (slices.start[inner] < slices.end[outer]) & (
-        slices.core[inner] == slices.core[outer]
-    )
-    # Of slices with the very same times, the body may be listed first.
-    at = np.flatnonzero(is_container[1:] & ~is_container[:-1]) + 1
-    outer, inner = rows[at], rows[at - 1]
-    found[at] |= (
-        (slices.start[inner] == slices.start[outer])
-        & (slices.end[inner] == slices.end[outer])
-        & (slices.core[inner] == slices.core[outer])
-    )
+    at = np.flatnonzero(is_container)
+    outer = rows[at]
+    for beside in (at - 1, at + 1):  # a body that starts with its container comes before it
+        inner = rows[np.clip(beside, 0, len(rows) - 1)]
+        is_inside = slices.start[inner] >= slices.start[outer]
+        is_inside &= slices.start[inner] < slices.end[outer]
+        found[at] |= is_inside & (inner != outer) & (slices.core[inner] == slices.core[outer])
     return found
 
 

@@ -64,10 +64,11 @@ def _with_short_names(timeline: Timeline, rows: Array, kind: Array, ops: list[Op
 
 def _noting_overlaps(timeline: Timeline, rows: Array) -> Timeline:
     slices = timeline.slices
-    early = slices.start[rows[1:]] < slices.end[rows[:-1]]
-    count = np.count_nonzero(early & (np.diff(slices.core[rows]) == 0))
+    start, end = slices.start[rows], slices.end[rows]
+    is_early = (start[1:] < end[:-1]) | (start[1:] == start[:-1])
+    count = np.count_nonzero(is_early & (np.diff(slices.core[rows]) == 0))
     note = (
-        f"ops that start before the one before them ends: {count:,}. "
-        "Their times are used as recorded, and the time that they share counts once"
+        f"ops that overlap the op before them, as after a clock correction: {count:,}. "
+        "Their times are used as recorded, and shared time counts once"
     )
     return replace(timeline, notes=(*timeline.notes, note)) if count else timeline

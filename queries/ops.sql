@@ -1,0 +1,70 @@
+-- Time per op or kernel, the longest first.
+-- A `while` or `conditional` of XLA is left out, since its body is listed. So are async transfers
+-- in flight: the time that they cost is in their `*-start` and `*-done` ops.
+--
+-- param limit = 20: How many ops per core
+-- column op: The op's or the kernel's name
+-- column module: The XLA module that runs it
+-- column kind: `compute`, `collective`, `transfer` or `waiting`
+-- column count: How often it runs
+-- column total (time): The sum of its durations
+-- column self (time): `total`, less the time of later ops that run inside it on its lane
+-- column share (share): `self` over the run's length. Lanes run side by side, so shares can add up
+--   to more than the whole
+-- column mean (time): `total / count`
+-- column longest (time): Its longest run
+-- column category: A custom call's target, or else XLA's category
+WITH ops AS MATERIALIZED (
+  SELECT core_id, id, lane, name, in_module, start_time, end_time,
+    coalesce(custom_call_target, hlo_category) AS category,
+    CASE WHEN role = 'blocked' THEN 'waiting' WHEN scope = 'collective' THEN scope ELSE role END AS kind
+  FROM gpnpu_slice WHERE role IN ('compute', 'transfer', 'blocked') AND in_flight IS NULL
+),
+-- Transfers that share a lane run side by side. Other ops nest.
+neighboured AS (
+  SELECT core_id, lane, id, start_time, end_time, max(end_time) OVER before AS reach,
+    lead(start_time) OVER before AS next_start, lead(end_time) OVER before AS next_end
+  FROM ops WHERE kind <> 'transfer' AND end_time > start_time
+  WINDOW before AS (PARTITION BY core_id, lane ORDER BY start_time, end_time DESC, id
+    ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+),
+-- The few that overlap another. One that the next outlasts gives way to it.
+tangled AS MATERIALIZED (
+  SELECT core_id, lane, id, start_time, end_time - start_time AS duration,
+    CASE WHEN next_start < end_time AND next_end > end_time THEN next_start ELSE end_time END AS end_time,
+    row_number() OVER (ORDER BY core_id, lane, start_time, end_time DESC, id) AS place
+  FROM neighboured WHERE start_time < reach OR next_start < end_time
+),
+levelled AS (
+  SELECT core_id, lane, opened, moment, lead(moment) OVER so_far - moment AS length,
+    sum(step) OVER so_far AS depth, row_number() OVER so_far AS turn
+  FROM (
+    SELECT core_id, lane, start_time AS moment, 1 AS step, place AS opened FROM tangled
+    UNION ALL SELECT core_id, lane, end_time, -1, 0 FROM tangled
+  ) AS points
+  WINDOW so_far AS (PARTITION BY core_id, lane ORDER BY moment, opened ROWS UNBOUNDED PRECEDING)
+),
+-- Each stretch belongs to the op that last opened at its depth.
+owned AS (
+  SELECT place, sum(length) AS own FROM (
+    SELECT max(opened) OVER (PARTITION BY core_id, lane, depth ORDER BY turn) AS place, length
+    FROM levelled WHERE depth > 0
+  ) AS stretches GROUP BY place
+),
+covered AS MATERIALIZED (SELECT id, duration - own AS inner_time FROM tangled JOIN owned USING (place)),
+totals AS (
+  SELECT core_id, name, in_module, kind, max(category) AS category, count(*) AS runs,
+    sum(end_time - start_time) AS total, max(end_time - start_time) AS longest,
+    sum(end_time - start_time - coalesce(inner_time, 0)) AS self
+  FROM ops LEFT JOIN covered USING (id) GROUP BY core_id, name, in_module, kind
+),
+ranked AS (
+  SELECT core_id, name, in_module, kind, category, runs, total, longest, self, row_number() OVER (
+    PARTITION BY core_id ORDER BY self DESC, coalesce(name, ''), coalesce(in_module, ''), kind) AS place
+  FROM totals
+)
+SELECT trace, core, unit, name AS op, in_module AS module, kind, runs AS count, total, self,
+  CAST(self AS DOUBLE) / nullif(end_time - start_time, 0) AS share,
+  CAST(round(CAST(total AS DOUBLE) / runs) AS BIGINT) AS mean, longest, category
+FROM ranked JOIN gpnpu_machine USING (core_id) WHERE place <= $limit
+ORDER BY trace, core_id, place
