@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 # Type checkers read these imports. Programs pay for each only on first use.
 if TYPE_CHECKING:
     from gpnpu_perf.api.analysis import analyze
+    from gpnpu_perf.api.ingest import Ingested, ingest
     from gpnpu_perf.api.kernels import check, load_kernel, simulate
     from gpnpu_perf.api.plots import plot
     from gpnpu_perf.api.queries import Connection, connect, query
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api.analysis": ["analyze"],
+    "api.ingest": ["Ingested", "ingest"],
     "api.kernels": ["check", "load_kernel", "simulate"],
     "api.plots": ["plot"],
     "api.queries": ["Connection", "connect", "query"],
@@ -43,6 +45,7 @@ __all__ = [
     "CheckResult",
     "Connection",
     "GpnpuError",
+    "Ingested",
     "Kernel",
     "KernelBuilder",
     "Machine",
@@ -52,6 +55,7 @@ __all__ = [
     "analyze",
     "check",
     "connect",
+    "ingest",
     "load_kernel",
     "load_machine",
     "plot",
