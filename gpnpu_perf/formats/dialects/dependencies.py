@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpnpu_perf.timeline import Array, Kind, StringPool, Timeline
+from gpnpu_perf.timeline import Array, Flows, Kind, Slices, StringPool, Timeline
 
 _TOKEN = re.compile(r'[^\s,;\[\]"]+')
 _TEXT_IDS = -(1 << 62)  # an id that is no number is this plus its string id
@@ -38,12 +38,31 @@ def ids_in(timeline: Timeline, key: str) -> Ids:
     return Ids(np.append(plain, np.repeat(written, counts)), np.append(numbers[plain], listed))
 
 
-def providers(given: Ids, wanted: Ids, start: Array, end: Array) -> Array:
-    """Per wanted id, the last slice with that id to begin before the one that wants it, or -1."""
-    rank = np.empty(len(start), np.int64)
-    rank[np.lexsort((end, start))] = np.arange(len(start))
+def arrows_between(
+    slices: Slices, given: Ids, wanted: Ids, *, across_cores: bool
+) -> tuple[Flows, int]:
+    """The arrows, and how many wanted ids found no slice. A slice's own core is asked first.
+
+    Ids may be reused: one means the last slice to begin with it. Producers write 0 or -1 for none.
+    """
+    rank = np.empty(len(slices), np.int64)
+    rank[np.lexsort((slices.end, slices.start))] = np.arange(len(slices))
+    source = np.full(len(wanted.owner), -1)
+    for core in np.unique(slices.core[wanted.owner]).tolist():
+        asking = slices.core[wanted.owner] == core
+        own = given.where(slices.core[given.owner] == core)
+        source[asking] = _providers(own, wanted.where(asking), rank)
+    if across_cores:
+        source[source < 0] = _providers(given, wanted.where(source < 0), rank)
+    found = source >= 0
+    unmatched = ~found & (wanted.value != 0) & (wanted.value != -1)
+    return Flows(source[found], wanted.owner[found]), int(unmatched.sum())
+
+
+def _providers(given: Ids, wanted: Ids, rank: Array) -> Array:
+    """Per wanted id, the last slice with that id to rank before the one that wants it, or -1."""
     code = np.unique(np.append(given.value, wanted.value), return_inverse=True)[1]
-    keys = code * len(start) + rank[np.append(given.owner, wanted.owner)]
+    keys = code * len(rank) + rank[np.append(given.owner, wanted.owner)]
     offered, asked = keys[: len(given.owner)], keys[len(given.owner) :]
     order = np.append(np.argsort(offered), -1)
     found = order[np.searchsorted(offered[order[:-1]], asked) - 1]

@@ -1,0 +1,60 @@
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import typer
+
+from gpnpu_perf.api.ingest import ingest
+from gpnpu_perf.cli.options import FormatFlag, MachineFlags, with_flag_sets
+from gpnpu_perf.cli.output import say, show_object
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.quantities import parse_size
+
+PANEL = "Look"
+
+
+@with_flag_sets
+def command(
+    output: Annotated[
+        str,
+        typer.Option("-o", "--output", metavar="FILE", help=".pb or .json, with .gz to compress."),
+    ],
+    flags: MachineFlags,
+    fifo: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="A FIFO to read, made if absent. Default: stdin."),
+    ] = None,
+    max_bytes: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Cut the trace to fit, and mark it as cut.")
+    ] = None,
+    form: FormatFlag = "table",
+) -> None:
+    """Turn a live stream of events, one JSON object a line, into a trace.
+
+    Ctrl-C ends the stream and keeps what has arrived.
+
+    Example: python examples/producer.py | gpnpu-perf ingest -o trace.pb
+    """
+    try:
+        cap = None if max_bytes is None else parse_size(max_bytes)
+    except ValueError as expected:
+        raise GpnpuError(f"--max-bytes is '{max_bytes}', but must be {expected}.") from None
+    stream = fifo or _standard_input(output)
+    if fifo and sys.stderr.isatty():
+        say(f"Reading {fifo} until its producer closes it, or Ctrl-C.")
+    result = ingest(stream, output, max_bytes=cap, machine=flags.target, **flags.settings())
+    summary = asdict(result) | {"cores": list(result.cores), "written": [output]}
+    del summary["notes"]
+    show_object(summary, form)
+
+
+def _standard_input(output: str) -> BinaryIO:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise GpnpuError("no stream was given. Pipe a producer into `ingest`, or give --fifo PATH.")
+    if Path(output).is_file() and os.path.samestat(os.fstat(0), Path(output).stat()):
+        raise GpnpuError(
+            f"{output}: it is also the input, which would be lost. Choose another name."
+        )
+    return sys.stdin.buffer

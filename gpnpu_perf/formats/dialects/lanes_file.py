@@ -1,6 +1,0 @@
-def recognises(timeline):
-    return False
-
-
-def assign(timeline, options):
-    return timeline

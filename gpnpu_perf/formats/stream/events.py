@@ -1,0 +1,128 @@
+"""The JSON form of `protos/event_stream.proto`."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from gpnpu_perf.common.errors import unknown_name
+from gpnpu_perf.timeline import Role
+from gpnpu_perf.timeline.model import Unit
+
+FORMAT_VERSION = 1
+DEFAULT_CORE = "Core 0"
+ROLES: dict[str | int, Role] = {key: role for role in Role for key in (role.name.lower(), role)}
+_UNITS: tuple[Unit, ...] = ("cycle", "ns", "ps")
+
+_Count = Annotated[int, Meta(ge=0, le=2**62)]
+_Id = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+_Label = Annotated[str, Meta(max_length=200)]
+_Peak = Annotated[float, Meta(ge=0, le=1e15)]
+
+
+class Peaks(msgspec.Struct, forbid_unknown_fields=True):
+    read: _Peak = 0
+    write: _Peak = 0
+    memory: _Peak = 0
+    flops: _Peak = 0
+
+    def __post_init__(self) -> None:
+        if self.memory and (self.read or self.write):
+            raise ValueError("give `memory`, or else `read` and `write`")
+
+
+class Header(msgspec.Struct, forbid_unknown_fields=True):
+    version: _Count = FORMAT_VERSION
+    unit: Unit | Literal[0, 1, 2] = "cycle"
+    clock: _Count = 0
+    peaks: Peaks = msgspec.field(default_factory=Peaks)
+
+    def __post_init__(self) -> None:
+        if self.clock and not 10**6 <= self.clock <= 9 * 10**9:
+            raise ValueError("`clock` must be in Hz, from 1 MHz to 9 GHz")
+
+    @property
+    def unit_name(self) -> Unit:
+        return _UNITS[self.unit] if isinstance(self.unit, int) else self.unit
+
+
+class Slice(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    core: _Label = ""
+    lane: _Label = ""
+    name: str = ""
+    role: str | int = 0
+    start: _Count = 0
+    end: _Count = 0
+    issued: _Count | None = None
+    bytes: _Count | None = None
+    flops: _Count | None = None
+    id: _Id = 0
+    after: tuple[_Id, ...] = ()
+    args: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.role not in ROLES:
+            raise ValueError(unknown_name("role", str(self.role)[:40], _ROLE_NAMES).rstrip("."))
+        if self.end < self.start:
+            raise ValueError("its `end` is missing or before its `start`")
+        if self.issued is not None and self.issued > self.start:
+            raise ValueError("it is `issued` after its `start`")
+
+
+class Counter(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    core: _Label = ""
+    name: _Label = ""
+    time: _Count = 0
+    value: float = 0
+
+
+class Event(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    header: Header | None = None
+    slice: Slice | None = None
+    counter: Counter | None = None
+
+
+class _Versioned(msgspec.Struct):
+    version: int = FORMAT_VERSION
+
+
+class _AnyHeader(msgspec.Struct):
+    header: _Versioned
+
+
+_ROLE_NAMES = [role.name.lower() for role in Role]
+_decode = msgspec.json.Decoder(Event, strict=False).decode
+
+
+def parse(line: bytes) -> Header | Slice | Counter:
+    """Raises ValueError with the cause."""
+    try:
+        try:
+            event = _decode(line)
+        except msgspec.ValidationError:
+            if b"null" not in line:
+                raise
+            event = msgspec.convert(_without_nulls(msgspec.json.decode(line)), Event, strict=False)
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)[:200]) from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    found = event.slice or event.counter or event.header
+    if found is None or (event.slice, event.counter, event.header).count(None) != 2:
+        raise ValueError("an event has one of `slice`, `counter` and `header`")
+    return found
+
+
+def stated_version(line: bytes) -> int:
+    """The version in a header, even one whose other fields this release does not know."""
+    try:
+        return msgspec.json.decode(line, type=_AnyHeader, strict=False).header.version
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return FORMAT_VERSION
+
+
+def _without_nulls(value: Any) -> Any:
+    """In protobuf's JSON, null is a field's default."""
+    if not isinstance(value, dict):
+        return value
+    return {k: v if k == "args" else _without_nulls(v) for k, v in value.items() if v is not None}
