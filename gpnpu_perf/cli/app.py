@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns errors into messages and exit statuses."""
 
+import gc
 import importlib
 import logging
 import os
@@ -44,7 +45,11 @@ def main() -> NoReturn:
     # No command does linear algebra, and starting BLAS's threads costs more than some commands.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, _interrupt)
-    sys.exit(run(sys.argv[1:]))
+    # Searching modules for garbage, while importing and at exit, would take a fifth of a query.
+    gc.set_threshold(200_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:
