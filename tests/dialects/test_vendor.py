@@ -1,6 +1,7 @@
 """The simulator's own trace is the oracle for what the reader recovers."""
 
 import json
+import random
 from functools import cache
 
 import pytest
@@ -13,8 +14,8 @@ from tests.support.vendor import write_vendor_trace
 
 FLOOR = "total read_bytes write_bytes read_floor write_floor compute_floor floor"
 GAPS = "region start_time end_time duration cause"
-TRANSFERS = """SELECT scope, direction, start_time, end_time, issue_time, ready_time, bytes, flow_id,
-  dependency, pc FROM gpnpu_transfer"""
+TRANSFERS = """SELECT scope, direction, start_time, end_time, issue_time, ready_time, bytes,
+  flow_id, dependency, pc FROM gpnpu_transfer"""
 STALLS = """SELECT start_time, end_time, cause, wait_kind, dependency FROM gpnpu_slice
   WHERE role = 'blocked' AND duration > 0"""
 ARROWS = """SELECT a.flow_id, b.start_time, b.role FROM gpnpu_dependency
@@ -91,8 +92,12 @@ def test_so_does_each_variant(path, name):
 def test_so_does_a_random_kernel_on_a_stated_machine(path, seed):
     run = gpnpu_perf.simulate(random_kernel(seed), random_machine(seed), check=False)
     theirs = gpnpu_perf.read_trace(write_vendor_trace(run, path), machine=run.machine)
-    assert answers(theirs) == answers(run)
     assert not said(theirs)
+    got, wanted = answers(theirs), answers(run)
+    assert [gap[:4] for gap in got[1]] == [gap[:4] for gap in wanted[1]]
+    assert (got[0], got[2]) == (wanted[0], wanted[2])
+    if run.machine.els_slots > 1:  # with one slot, a wait for a load looks like a full queue
+        assert got == wanted
 
 
 @pytest.mark.parametrize(
@@ -108,6 +113,45 @@ def test_so_does_a_random_kernel_on_a_stated_machine(path, seed):
 )
 def test_other_spellings(ours, path, spelling):
     assert answers(write_vendor_trace(stock(), path, "full", **spelling)) == ours
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v2", "mobilenet_v2:prefetch-all"])
+def test_the_other_reports_agree_too(path, name):
+    run = gpnpu_perf.simulate(name, check=False)
+    write_vendor_trace(run, path, transfer="{own}")
+    with gpnpu_perf.connect(run) as own, gpnpu_perf.connect(path) as theirs:
+        for report in ("transfers", "queue", "overlap", "regions", "bandwidth"):
+            assert theirs.query(report).equals(own.query(report))
+        for report, named_apart in (
+            ("stalls", ["waiting_on"]),
+            ("critical_path", ["engine", "slack"]),
+        ):
+            got, wanted = (each.query(report).drop(columns=named_apart) for each in (theirs, own))
+            assert got.equals(wanted)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_file_with_odd_args_and_times_gives_a_sound_timeline(path, seed):
+    rng = random.Random(seed)
+    odd = [None, -1, 0, 1, 10**18, -(10**18), 2.5, "x", "0x10", [1, 2], {}, True, 10**30]
+    share = rng.choice([0.02, 0.3, 1])
+
+    def damage(event):
+        if event["ph"] == "X" and rng.random() < share:
+            key = rng.choice([*event["args"], "ph", "dur", "pid"])
+            if key in event["args"]:
+                event["args"][key] = rng.choice(odd)
+            else:
+                event[key] = {"ph": rng.choice("BiC"), "dur": rng.random(), "pid": 1}[key]
+
+    run = gpnpu_perf.simulate(random_kernel(seed), check=False)
+    theirs = gpnpu_perf.read_trace(edited(write_vendor_trace(run, path), damage))
+    slices = theirs.slices
+    assert theirs.cores
+    assert ((slices.start >= 0) & (slices.end >= slices.start))[slices.role > 0].all()
+    assert slices.end.max() < 10**7
+    gpnpu_perf.write_trace(theirs, path.with_suffix(".pb"))
+    assert len(gpnpu_perf.read_trace(path.with_suffix(".pb")).slices) == len(slices)
 
 
 def test_without_dependencies_the_floor_and_gap_lengths_hold(ours, path):

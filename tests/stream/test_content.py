@@ -38,7 +38,9 @@ def test_the_frozen_sample(ingested, engine, suffix):
         assert floor.values.tolist() == [["NPU 0", 1100, 768, 100, 250]]
         gap = trace.query("gaps").iloc[0]
         assert (gap.region, gap.duration, gap.waiting_on) == ("layer 1", 412, "load b")
-        samples = trace.query("SELECT name, time, value FROM gpnpu_counter")
+        samples = trace.query(
+            "SELECT name, ts, value FROM counter JOIN counter_track t ON t.id = track_id"
+        )
         assert samples.values.tolist() == [["queue depth", 256, 1.5]]
         facts = trace.query("SELECT dependency FROM gpnpu_slice WHERE name = 'matmul'")
         assert facts.values.tolist() == [[2]]
@@ -204,7 +206,7 @@ def test_arrows_from_one_slice_have_a_limit(ingested):
 
 
 def test_a_trace_that_is_later_cut_short_says_so(ingested, small_batches):
-    _, path = ingested([work(n, n + 1) for n in range(100)], ".json")
+    _, path = ingested([work(n, n + 1) for n in range(100)], ".json", machine="qc-ultra")
     lines = path.read_text().splitlines()
     path.write_text("\n".join(lines[:60]).rstrip(",") + "]}")
-    assert len(gpnpu_perf.read_trace(path).slices) < 100
+    assert "of its 100 slices" in gpnpu_perf.read_trace(path).notes[-1]

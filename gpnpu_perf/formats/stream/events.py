@@ -14,6 +14,8 @@ DEFAULT_CORE = "Core 0"
 ROLES: dict[str | int, Role] = {key: role for role in Role for key in (role.name.lower(), role)}
 _UNITS: tuple[Unit, ...] = ("cycle", "ns", "ps")
 
+_MAX_NESTING = 32
+
 _Count = Annotated[int, Meta(ge=0, le=2**62)]
 _Id = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 _Label = Annotated[str, Meta(max_length=200)]
@@ -63,6 +65,8 @@ class Slice(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     def __post_init__(self) -> None:
         if self.role not in ROLES:
             raise ValueError(unknown_name("role", str(self.role)[:40], _ROLE_NAMES).rstrip("."))
+        if self.args and not _is_shallow(self.args, _MAX_NESTING):
+            raise ValueError("it is nested too deeply")
         if self.end < self.start:
             raise ValueError("its `end` is missing or before its `start`")
         if self.issued is not None and self.issued > self.start:
@@ -119,6 +123,12 @@ def stated_version(line: bytes) -> int:
         return msgspec.json.decode(line, type=_AnyHeader, strict=False).header.version
     except (ValueError, msgspec.DecodeError, RecursionError):
         return FORMAT_VERSION
+
+
+def _is_shallow(value: Any, levels: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value
+    nested = (each for each in inner if isinstance(each, dict | list))
+    return levels > 0 and all(_is_shallow(each, levels - 1) for each in nested)
 
 
 def _without_nulls(value: Any) -> Any:
