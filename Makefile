@@ -1,7 +1,8 @@
 # Every target does its own set-up, in .venv.
 PYTHON ?= python3
+unexport PYTHONDONTWRITEBYTECODE  # or each command would compile the package anew
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+INSTALL := $(BIN)/python -m pip install --quiet
 LOOPS := $(wildcard gpnpu_perf/*/loops/*.py gpnpu_perf/*/loops/*.pxd)
 
 .PHONY: demo dev lint test bench fuzz protos tutorial docs clean

@@ -10,6 +10,7 @@ cdef class Annotations:
     cdef int generation
     cdef KeyTable interned
     cdef Int32s interned_text
+    cdef long long[::1] recent
     cdef Bytes scratch
     cdef int key, kind
     cdef long long value

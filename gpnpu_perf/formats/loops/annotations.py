@@ -1,6 +1,7 @@
 """Perfetto's interned strings and debug annotations. C types are in annotations.pxd."""
 
 import cython
+import numpy as np
 
 from gpnpu_perf.formats.loops.events import TooDeep
 from gpnpu_perf.formats.loops.json_text import MAX_NESTING, strict_json
@@ -13,6 +14,8 @@ else:
     from gpnpu_perf.formats.loops.json_text import put_scalar
     from gpnpu_perf.timeline.loops.buffers import Bytes, Int32s, KeyTable
 
+_RECENT = cython.declare(cython.int, 4096)
+
 
 class Annotations:
     """`read` leaves an annotation in `key`, `kind` and `value`. Nested ones become JSON."""
@@ -21,6 +24,7 @@ class Annotations:
         self.events, self.wire, self.generation = events, None, 0
         self.interned, self.interned_text, self.scratch = KeyTable(), Int32s(), Bytes()
         self.key = self.kind = self.value = 0
+        self.recent = memoryview(np.full(3 * _RECENT, -1, np.int64))
 
     def read_interned(self, at, stop):
         while at < stop:
@@ -45,11 +49,16 @@ class Annotations:
         return 0
 
     def text_of(self, table, iid):
-        index: cython.int = self.interned.find(self.generation, table, iid)
-        if index < 0:
-            self.events.skip("names lost because their interned text is missing")
-            return -1
-        return self.interned_text.items[index]
+        # Hashing each id costs a fifth of the scan, so recent ones are kept by their low bits.
+        scope: cython.longlong = cython.cast(cython.longlong, self.generation) << 5 | table
+        at: cython.Py_ssize_t = 3 * (((iid & 0xFFFF) << 2 ^ scope) & (_RECENT - 1))
+        if self.recent[at] != scope or self.recent[at + 1] != iid:
+            index: cython.int = self.interned.find(self.generation, table, iid)
+            if index < 0:
+                self.events.skip("names lost because their interned text is missing")
+                return -1
+            self.recent[at], self.recent[at + 1], self.recent[at + 2] = scope, iid, index
+        return self.interned_text.items[self.recent[at + 2]]
 
     def inline_text(self, stop):
         return self.events.strings.intern_range(self.wire.data, self.wire.start, stop)

@@ -12,12 +12,12 @@ if cython.compiled:
     from cython.cimports.gpnpu_perf.formats.loops import events as codes
     from cython.cimports.gpnpu_perf.formats.loops.events import EventTable
     from cython.cimports.gpnpu_perf.formats.loops.json_text import JsonCursor
-    from cython.cimports.gpnpu_perf.timeline.loops.buffers import Bytes, Int32s, KeyTable
+    from cython.cimports.gpnpu_perf.timeline.loops.buffers import Bytes, Int32s
 else:
     from gpnpu_perf.formats.loops import events as codes
     from gpnpu_perf.formats.loops.events import EventTable
     from gpnpu_perf.formats.loops.json_text import JsonCursor
-    from gpnpu_perf.timeline.loops.buffers import Bytes, Int32s, KeyTable
+    from gpnpu_perf.timeline.loops.buffers import Bytes, Int32s
 
 i32 = cython.typedef(cython.int)
 i64 = cython.typedef(cython.longlong)
@@ -30,11 +30,22 @@ _MAX_US = cython.declare(i64, 4 * 10**15)  # so that a sum of two times in ns fi
 START, MEMBERS, EVENTS, SEEKING, DONE = range(5)
 _EVENT_START = re.compile(rb'[,\n\[]\s{0,200}(\{\s{0,200}"(?:ph|name|cat|pid|tid|ts|dur|args|id)")')
 
-_FIELDS = (b"ph", b"ts", b"dur", b"name", b"pid", b"tid", b"cat", b"args", b"id", b"bp", b"s")
-_FIELDS += (b"id2", b"bind_id", b"flow_in", b"low_out")
-_FIELD_NUMBERS = cython.declare(KeyTable, KeyTable())
-for _field in _FIELDS:
-    _FIELD_NUMBERS.index(int.from_bytes(_field, "big"), len(_field) + (_field == b"low_out"), 0)
+# The keys of an event, as `JsonCursor.word` has them.
+_PH = cython.declare(i64, int.from_bytes(b"ph"))
+_TS = cython.declare(i64, int.from_bytes(b"ts"))
+_DUR = cython.declare(i64, int.from_bytes(b"dur"))
+_NAME = cython.declare(i64, int.from_bytes(b"name"))
+_PID = cython.declare(i64, int.from_bytes(b"pid"))
+_TID = cython.declare(i64, int.from_bytes(b"tid"))
+_CAT = cython.declare(i64, int.from_bytes(b"cat"))
+_ARGS = cython.declare(i64, int.from_bytes(b"args"))
+_ID = cython.declare(i64, int.from_bytes(b"id"))
+_BP = cython.declare(i64, int.from_bytes(b"bp"))
+_S = cython.declare(i64, int.from_bytes(b"s"))
+_ID2 = cython.declare(i64, int.from_bytes(b"id2"))
+_BIND_ID = cython.declare(i64, int.from_bytes(b"bind_id"))
+_FLOW_IN = cython.declare(i64, int.from_bytes(b"flow_in"))
+_FLOW_OUT = cython.declare(i64, int.from_bytes(b"low_out"))
 
 
 @cython.final
@@ -187,48 +198,53 @@ class ChromeScanner:
         self.local_id = self.binds_enclosing = self.flow_in = self.flow_out = False
         json.at += 1
         first: cython.bint = True
-        while json.more(ord("}"), first):
+        while json.member(first):
             first = False
-            json.key()
-            self._read_field(_FIELD_NUMBERS.find(json.word, json.stop - json.start, 0))
+            is_whole: cython.bint = json.stop - json.start < 8 + (json.word == _FLOW_OUT)
+            self._read_field(json.word if is_whole else 0)
         if first:
             self.phase = -1
         return 0
 
     @cython.cfunc
-    def _read_field(self, field: i32) -> i32:
-        """`field` indexes _FIELDS."""
-        if field == 7 and self.json.peek() == ord("{"):
+    def _read_field(self, field: i64) -> i32:
+        if field == _PID and self.json.natural():
+            self.pid = self.json.integer
+            return 0
+        if field == _TID and self.json.natural():
+            self.tid = self.json.integer
+            return 0
+        if field == _ARGS and self.json.peek() == ord("{"):
             return self._read_args()
-        if field == 11 and self.json.peek() == ord("{"):
+        if field == _ID2 and self.json.peek() == ord("{"):
             return self._read_id2()
         if not self._read_simple_value():
             return 0
-        if field == 0:
+        if field == _PH:
             self.phase = self._first_byte()
-        elif field == 1:
+        elif field == _TS:
             self.time, self.time_ps = self._nanoseconds(True), self.rest_ps
-        elif field == 2:
+        elif field == _DUR:
             self.duration, self.duration_ps = self._nanoseconds(False), self.rest_ps
-        elif field == 3:
+        elif field == _NAME:
             self.name = self.json.intern(self.events.strings)
-        elif field == 4:
+        elif field == _PID:
             self.pid = self._identifier()
-        elif field == 5:
+        elif field == _TID:
             self.tid = self._identifier()
-        elif field == 6:
+        elif field == _CAT:
             self.category = self.json.intern(self.events.strings)
-        elif field == 8:
+        elif field == _ID:
             self.id = self._identifier()
-        elif field == 9:
+        elif field == _BP:
             self.binds_enclosing = self._first_byte() == ord("e")
-        elif field == 10:
+        elif field == _S:
             self.scope = self._first_byte()
-        elif field == 12:
+        elif field == _BIND_ID:
             self.bind_id = self._identifier()
-        elif field == 13:
+        elif field == _FLOW_IN:
             self.flow_in = self._first_byte() == ord("t")
-        elif field == 14:
+        elif field == _FLOW_OUT:
             self.flow_out = self._first_byte() == ord("t")
         return 0
 
@@ -269,9 +285,8 @@ class ChromeScanner:
     def _read_id2(self) -> i32:
         self.json.at += 1
         first: cython.bint = True
-        while self.json.more(ord("}"), first):
+        while self.json.member(first):
             first = False
-            self.json.key()
             self.local_id = self._first_byte() == ord("l")
             if self._read_simple_value():
                 self.id = self._identifier()
@@ -283,17 +298,19 @@ class ChromeScanner:
         events: EventTable = self.events
         json.at += 1
         first: cython.bint = True
-        while json.more(ord("}"), first):
+        while json.member(first):
             first = False
-            json.key()
             key: i32 = json.intern(events.strings)
-            is_text: cython.bint = json.peek() == ord('"')
+            if json.peek() == ord('"'):
+                json.string(False)
+                events.add_arg(key, codes.TEXT, json.intern(events.strings))
+                continue
+            if json.natural():
+                events.add_arg(key, codes.INT, json.integer)
+                continue
             if not self._read_simple_value():
                 nested: bytes = self.scratch.take()
                 events.add_arg(key, codes.JSON, events.strings.intern_range(nested, 0, len(nested)))
-                continue
-            if is_text:
-                events.add_arg(key, codes.TEXT, json.intern(events.strings))
                 continue
             json.scalar()
             if json.kind == codes.TEXT:
@@ -319,7 +336,7 @@ class ChromeScanner:
             elif place == 0:
                 whole = whole * 10 + (byte - ord("0"))
             elif place > 1:
-                place //= 10
+                place = cython.cdiv(place, 10)
                 tenths_of_ps += place * (byte - ord("0"))
         if whole >= _MAX_US or self.json.start == self.json.stop or (is_time and self.base_us):
             return self._rare_nanoseconds(is_time)

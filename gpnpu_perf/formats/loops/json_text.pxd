@@ -14,7 +14,10 @@ cdef class JsonCursor:
     cdef int peek(self) except -1
     cdef int expect(self, int wanted) except -1
     cdef bint more(self, int closer, bint first) except -1
+    cdef bint member(self, bint first) except -1
     cdef int key(self) except -1
+    cdef int rest_of_key(self, Py_ssize_t at) except -1
+    cdef bint natural(self) except -1
     cdef int string(self, bint in_array) except -1
     cdef bint closes_string(self, Py_ssize_t at, bint in_array) except -1
     cdef bytes unescaped(self)

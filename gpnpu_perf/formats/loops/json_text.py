@@ -70,17 +70,34 @@ class JsonCursor:
         """Step to the next member or element, or past the closing bracket."""
         byte: cython.int = self.peek()
         if byte != closer and not first:
-            self.expect(ord(","))
+            if byte != ord(","):
+                raise Malformed
+            self.at += 1
             byte = self.peek()
             self.repaired |= byte == closer
         if byte == closer:
             self.at += 1
         return byte != closer
 
+    def member(self, first):
+        """`more` and then `key`, for an object. Compact JSON takes a short cut."""
+        if not first and self.at + 1 < self.size:
+            comma: cython.uchar = self.data[self.at]
+            quote: cython.uchar = self.data[self.at + 1]
+            if comma == ord(",") and quote == ord('"'):
+                self.rest_of_key(self.at + 2)
+                return True
+        if not self.more(ord("}"), first):
+            return False
+        self.key()
+        return True
+
     def key(self):
         """Read a key and its colon. `word` is the key's last 7 bytes, to tell short keys apart."""
         self.expect(ord('"'))
-        at: cython.Py_ssize_t = self.at
+        return self.rest_of_key(self.at)
+
+    def rest_of_key(self, at):
         word: cython.longlong = 0
         self.start, self.plain = at, True
         while True:
@@ -95,6 +112,11 @@ class JsonCursor:
             word = (word & cython.cast(cython.longlong, 0xFFFFFFFFFFFF)) << 8 | byte
             at += 1
         self.stop, self.at, self.word = at, at + 1, word
+        if self.at < self.size:
+            byte = self.data[self.at]
+            if byte == ord(":"):
+                self.at += 1
+                return 0
         return self.expect(ord(":"))
 
     def string(self, in_array):
@@ -153,6 +175,20 @@ class JsonCursor:
             raise Malformed
         self.stop = self.at = at
         return 0
+
+    def natural(self):
+        """Read the next value into `integer` if it is only digits, as most are."""
+        digits: cython.longlong = 0
+        at: cython.Py_ssize_t
+        for at in range(self.at, min(self.at + 18, self.size)):
+            byte: cython.uchar = self.data[at]
+            if byte < ord("0") or byte > ord("9"):
+                if at == self.at or (byte != ord(",") and byte != ord("}")):
+                    break
+                self.integer, self.at = digits, at
+                return True
+            digits = digits * 10 + (byte - ord("0"))
+        return False
 
     def scalar(self):
         """Give the last token a `kind`, with its value in `integer` or `real`. Null is JSON."""

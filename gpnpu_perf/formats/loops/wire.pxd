@@ -8,6 +8,7 @@ cdef class Wire:
     cdef readonly long long value
     cdef readonly Py_ssize_t start
     cpdef Py_ssize_t field(self, Py_ssize_t at, Py_ssize_t stop) except -1
+    cdef Py_ssize_t long_field(self, Py_ssize_t at, Py_ssize_t stop) except -1
     cpdef Py_ssize_t varint(self, Py_ssize_t at, Py_ssize_t stop) except -1
     cdef Py_ssize_t fixed(self, Py_ssize_t at, Py_ssize_t stop, int size) except -1
 

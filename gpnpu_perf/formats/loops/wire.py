@@ -23,6 +23,18 @@ class Wire:
         self.number = self.wire_type = self.value = self.start = 0
 
     def field(self, at, stop):
+        if at + 1 < stop:
+            tag: cython.uchar = self.data[at]
+            byte: cython.uchar = self.data[at + 1]
+            # Most fields have a one-byte tag, and a one-byte value or length.
+            after: cython.Py_ssize_t = at + 2 + (byte if tag & 2 else 0)
+            if tag >= 8 and not tag & 0x85 and byte < 0x80 and after <= stop:
+                self.number, self.wire_type, self.value = tag >> 3, tag & 7, byte
+                self.start = at + 2
+                return after
+        return self.long_field(at, stop)
+
+    def long_field(self, at, stop):
         at = self.varint(at, stop)
         if self.value < 8 or self.value >> 32:
             raise Malformed
