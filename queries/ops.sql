@@ -3,6 +3,8 @@
 -- in flight: the time that they cost is in their `*-start` and `*-done` ops.
 --
 -- param limit = 20: How many ops per core
+-- param merge = 0: With 1, ops that differ only in their number, as `fusion.7` and `fusion.8` do,
+--   share a row
 -- column op: The op's or the kernel's name
 -- column module: The XLA module that runs it
 -- column kind: `compute`, `collective`, `transfer` or `waiting`
@@ -15,7 +17,9 @@
 -- column longest (time): Its longest run
 -- column category: A custom call's target, or else XLA's category
 WITH ops AS MATERIALIZED (
-  SELECT core_id, id, lane, name, in_module, start_time, end_time,
+  SELECT core_id, id, lane, in_module, start_time, end_time,
+    CASE WHEN $merge = 1 AND in_module IS NOT NULL AND rtrim(name, '0123456789') LIKE '%_.'
+      THEN rtrim(rtrim(name, '0123456789'), '.') ELSE name END AS name,
     coalesce(custom_call_target, hlo_category) AS category,
     CASE WHEN role = 'blocked' THEN 'waiting' WHEN scope = 'collective' THEN scope ELSE role END AS kind
   FROM gpnpu_slice WHERE role IN ('compute', 'transfer', 'blocked') AND in_flight IS NULL
@@ -53,7 +57,8 @@ owned AS (
 ),
 covered AS MATERIALIZED (SELECT id, duration - own AS inner_time FROM tangled JOIN owned USING (place)),
 totals AS (
-  SELECT core_id, name, in_module, kind, max(category) AS category, count(*) AS runs,
+  SELECT core_id, name, in_module, kind, count(*) AS runs,
+    CASE WHEN min(category) = max(category) THEN max(category) END AS category,
     sum(end_time - start_time) AS total, max(end_time - start_time) AS longest,
     sum(end_time - start_time - coalesce(inner_time, 0)) AS self
   FROM ops LEFT JOIN covered USING (id) GROUP BY core_id, name, in_module, kind

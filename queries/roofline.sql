@@ -3,6 +3,7 @@
 -- In a window, an op that crosses its edge counts for the part inside.
 --
 -- param limit = 20: How many ops per core
+-- param merge = 0: With 1, ops that differ only in their number share a row, as in `ops`
 -- column op: The op
 -- column module: The XLA module that runs it
 -- column count: How often it runs
@@ -15,12 +16,17 @@
 -- column intensity: `flops` per byte of HBM
 -- column ridge: The intensity above which compute binds on this core
 -- column note: Why a figure is NULL
-WITH totals AS MATERIALIZED (
+WITH ops AS (
+  SELECT core_id, in_module, duration, inside, flops, off_chip_read_bytes + off_chip_write_bytes AS moved,
+    CASE WHEN $merge = 1 AND in_module IS NOT NULL AND rtrim(name, '0123456789') LIKE '%_.'
+      THEN rtrim(rtrim(name, '0123456789'), '.') ELSE name END AS name
+  FROM gpnpu_slice WHERE role = 'compute'
+),
+totals AS MATERIALIZED (
   SELECT core_id, name, in_module, count(*) AS runs, sum(duration) AS duration,
     count(flops) AS counted, sum(round(inside * flops)) AS flops,
-    CASE WHEN count(off_chip_read_bytes + off_chip_write_bytes) = count(*)
-      THEN sum(round(inside * (off_chip_read_bytes + off_chip_write_bytes))) END AS hbm_bytes
-  FROM gpnpu_slice WHERE role = 'compute' GROUP BY core_id, name, in_module
+    CASE WHEN count(moved) = count(*) THEN sum(round(inside * moved)) END AS hbm_bytes
+  FROM ops GROUP BY core_id, name, in_module
 ),
 ranked AS (
   SELECT core_id, name, in_module, runs, duration, hbm_bytes,

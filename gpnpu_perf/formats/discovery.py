@@ -10,7 +10,11 @@ from gpnpu_perf.formats.reading import is_trace
 from gpnpu_perf.formats.source import Source
 
 _TRACE_NAME = re.compile(r"\.(pb|pftrace|perfetto-trace|trace\.json)(\.gz|\.zst)?$")
-_JAX_JSON = re.compile(r"\.trace\.json(\.gz)?$")
+_CAPTURE = re.compile(r"(.*)\.(xplane\.pb|trace\.json)(\.gz|\.zst)?")
+_DERIVED = re.compile(
+    r"^perfetto_trace\.json|^cache_version\.txt$|\.SSTABLE$|\.memory_profile\.json"
+    r"|\.(hlo_proto|\w+_stats\w*|overview_page|input_pipeline)\.pb$"
+)
 
 
 def trace_files(given: PathLike) -> list[str]:
@@ -32,14 +36,10 @@ def _in_folder(folder: Path) -> list[str]:
         for path in sorted(folder.rglob("*"))
         if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
     ]
-    with_xspace = {path.parent for path in files if path.name.endswith(".xplane.pb")}
+    repeated = _repeating_a_capture(files)
     traces, others = [], []
     for path in files:
-        exported = path.with_name(_JAX_JSON.sub(".xplane.pb", path.name))
-        is_export = exported != path and exported.exists()
-        if is_export or (
-            path.parent in with_xspace and path.name.startswith("perfetto_trace.json")
-        ):
+        if path in repeated:
             continue
         (traces if _looks_like_trace(path) else others).append(path)
     if not traces:
@@ -47,6 +47,17 @@ def _in_folder(folder: Path) -> list[str]:
     if others:
         notify(f"{folder}: not traces, so skipped: {listed((path.name for path in others), 5)}")
     return [str(path) for path in traces]
+
+
+def _repeating_a_capture(files: list[Path]) -> set[Path]:
+    """What JAX and XProf derive from a capture and leave beside it."""
+    named = [(path, found) for path in files if (found := _CAPTURE.fullmatch(path.name))]
+    xspaces = {(path.parent, found[1]) for path, found in named if found[2] == "xplane.pb"}
+    exports = {
+        p for p, found in named if found[2] != "xplane.pb" and (p.parent, found[1]) in xspaces
+    }
+    folders = {path.parent for path, _ in named}
+    return exports | {p for p in files if p.parent in folders and _DERIVED.search(p.name)}
 
 
 def _looks_like_trace(path: Path) -> bool:

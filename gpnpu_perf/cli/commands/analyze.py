@@ -26,6 +26,8 @@ def command(
 ) -> None:
     """One screen: the floor, regions with lane use, overlap and the largest gaps.
 
+    A TPU or GPU capture gets its modules and longest ops, and a compiled model its layers.
+
     Example: gpnpu-perf analyze trace.pb
     """
     session = open_session(trace, reading.options(), engine.engine, engine.trace_processor)

@@ -60,6 +60,8 @@ def launches_of(timeline: Timeline, rows: Array, key: str) -> Array:
 def with_launch_arrows(timeline: Timeline, rows: Array, key: str) -> Timeline:
     """Draw the arrows that the file lacks."""
     launch, flows = launches_of(timeline, rows, key), timeline.flows
-    drawn = np.isin(launch << 32 | rows, flows.source.astype(np.int64) << 32 | flows.sink)
-    missing = (launch >= 0) & ~drawn
+    wanted = np.full(len(timeline.slices), -1)
+    wanted[rows] = launch
+    wanted[flows.sink[wanted[flows.sink] == flows.source]] = -1
+    missing = wanted[rows] >= 0
     return timeline.with_flows(launch[missing], rows[missing])

@@ -1,0 +1,51 @@
+import json
+
+import gpnpu_perf
+from tests.support.xspace import write_xspace
+
+ALWAYS = ["floor", "regions", "lanes", "overlap", "gaps"]
+
+
+def test_a_simulated_kernel_gets_the_five_reports(trace_of):
+    assert list(gpnpu_perf.analyze(trace_of())) == ALWAYS
+
+
+def test_a_tpu_capture_gets_its_own_too(tmp_path, cli, engine):
+    path = write_xspace(tmp_path / "host.xplane.pb", 400, cores=2)
+    found = cli("analyze", path, "--format", "json", "--engine", engine).json
+    assert list(found) == [*ALWAYS, "envelope", "ops", "roofline"]
+    screen = cli("analyze", path).out
+    assert "jit_step" in screen
+    assert "1 more core" in screen
+    # 2**30 FLOPs at 100 a picosecond, in about 20 µs.
+    dot = next(line for line in screen.splitlines() if line.startswith("dot "))
+    assert 50 <= int(dot.split()[-2].rstrip("%")) <= 58
+    assert dot.endswith("compute")
+
+
+def test_counters_get_a_line(tpu, saved, cli):
+    tpu.op("fusion", "fusion", 0, 9000)
+    for at, state in ((0, 1), (4000, 3)):
+        tpu.event("_counters_", "P state", at, 0, value=state)
+    assert "Counters: P state 1 to 3." in cli("analyze", saved()).out
+
+
+def test_a_compiled_model_gets_its_layers(shared_traces, tmp_path, cli, monkeypatch):
+    model = shared_traces / "mobilenetv2_graph_only.onnx"
+    assert cli("sim", model, "--quantize", "int8", "-o", tmp_path / "model.pb").status == 0
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = cli("analyze", tmp_path / "model.pb").out.splitlines()
+    assert "The 8 longest of 55 layers" in lines
+    assert len(lines) <= 24
+    assert max(map(len, lines)) <= 80
+
+
+def test_the_api_takes_a_lanes_file(tmp_path):
+    events = [
+        {"ph": "M", "name": "thread_name", "pid": 1, "tid": 1, "args": {"name": "Engine"}},
+        {"ph": "X", "name": "work", "pid": 1, "tid": 1, "ts": 0, "dur": 3},
+    ]
+    (tmp_path / "chip.json").write_text(json.dumps(events))
+    (tmp_path / "lanes.toml").write_text('[[rule]]\nlane = "Engine"\nrole = "compute"\n')
+    found = gpnpu_perf.analyze(tmp_path / "chip.json", lanes=tmp_path / "lanes.toml")
+    assert found["overlap"]["compute"].tolist() == [3000]
