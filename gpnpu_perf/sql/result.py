@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from gpnpu_perf.sql import arrow
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -51,7 +53,11 @@ class Result:
 
 
 def _array(values: Sequence[Any]) -> pa.Array:
+    kind, *other_kinds = {type(value) for value in values if value is not None} or {str}
     try:
+        if not other_kinds and kind in (int, float, str):  # `pa.array` would import pandas
+            made = arrow.values(values, kind)
+            return made.cast(pa.large_string()) if kind is str else made
         return pa.array(values)
     except (pa.ArrowException, OverflowError):  # SQLite lets a column mix text and numbers
         return pa.array([None if value is None else str(value) for value in values])

@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 
 BUILDERS = perfetto_tables.BUILDERS | gpnpu_tables.BUILDERS
 IDS_PER_TRACE = 1 << 32
-_COSTLY = {
-    "slice": {"depth", "parent_id"},
-    "_gpnpu_slice": {fact.column for fact in schema.FACTS},
-}
 
 
 def table_of(
@@ -40,7 +36,7 @@ class TimelineTables:
 
     def provide(self, connection: "DuckDBPyConnection", name: str, columns: Wanted) -> None:
         """Make a table visible, with at least these columns."""
-        costly = _COSTLY.get(name, set())
+        costly = _costly_columns(name)
         wanted = self._built.get(name, set()) | (costly if columns is None else costly & {*columns})
         if wanted != self._built.get(name):
             self._define(connection, name, wanted)
@@ -53,3 +49,9 @@ class TimelineTables:
         for index, timeline in enumerate(self._timelines):
             first_id = index * IDS_PER_TRACE + shift
             yield table_of(timeline, name, first_id, wanted, with_trace=self.several)
+
+
+def _costly_columns(table: str) -> set[str]:
+    if table == "_gpnpu_slice":
+        return {fact.column for fact in schema.FACTS}
+    return {"depth", "parent_id"} if table == "slice" else set()

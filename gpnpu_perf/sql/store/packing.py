@@ -67,6 +67,7 @@ def write_parquet(path: Path, parts: Iterable[pa.Table]) -> None:
             compression="zstd",
             use_dictionary=[name for name in schema.names if name not in rising],
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+            write_statistics=[name for name in schema.names if name != "json"],
             store_schema=False,
         ) as writer:
             for part in chain([first], parts):

@@ -42,7 +42,13 @@ def writer_of(folder: Path) -> Iterator["Writer"]:
             writer.recover()
             yield writer
         finally:
-            alive.release()
+            try:
+                # If this fails too, the drafts stay and tell the next writer to clear up.
+                if writer.is_amid_renames:
+                    with writer.locked() as index:
+                        writer.commit(index)
+            finally:
+                alive.release()
             shutil.rmtree(writer.drafts, ignore_errors=True)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -57,6 +63,7 @@ class Writer:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.drafts = folder / _DRAFTS / os.urandom(8).hex()
+        self.is_amid_renames = False
 
     @contextmanager
     def locked(self) -> Iterator[Index]:
@@ -70,6 +77,7 @@ class Writer:
             dead = [path for path in self.drafts.parent.iterdir() if _is_abandoned(path)]
             for path in dead:
                 shutil.rmtree(path, ignore_errors=True)
+            self.is_amid_renames = bool(dead)
             if dead or not (self.folder / LISTING).exists():
                 self.commit(index)
 
@@ -88,13 +96,13 @@ class Writer:
             file.write(msgspec.json.encode(index))
             file.flush()
             os.fsync(file.fileno())
-        try:
-            self._place([segment for segment in segments if self._is_draft(segment)])
-            for name in (INDEX, LISTING):
-                (self.drafts / name).replace(self.folder / name)
-            _sync(self.folder)
-        finally:
-            self._delete_litter()
+        self.is_amid_renames = True
+        self._place([segment for segment in segments if self._is_draft(segment)])
+        for name in (INDEX, LISTING):
+            (self.drafts / name).replace(self.folder / name)
+        _sync(self.folder)
+        self._delete_all_but({segment.name for segment in segments})
+        self.is_amid_renames = False
 
     def rewritten(
         self, segments: Sequence[Segment], dropped: Collection[int] = ()
@@ -121,13 +129,11 @@ class Writer:
         for table in layout.TABLES if segments else ():
             _sync(layout.file_of(self.folder, table, "").parent)
 
-    def _delete_litter(self) -> None:
-        if is_store(self.folder):
-            listed = {segment.name for segment in read_index(self.folder).segments}
-            for path in self.folder.glob(f"*/{'[0-9]' * 6}*-{'[0-9a-f]' * 8}.parquet"):
-                if path.stem not in listed:
-                    with suppress(OSError):
-                        path.unlink()
+    def _delete_all_but(self, listed: Collection[str]) -> None:
+        for path in self.folder.glob(f"*/{'[0-9]' * 6}*-{'[0-9a-f]' * 8}.parquet"):
+            if path.stem not in listed:
+                with suppress(OSError):
+                    path.unlink()
 
 
 def _require_store_or_empty(folder: Path) -> None:
