@@ -45,6 +45,12 @@ def handy_unit(unit: str, largest: float) -> tuple[str, float]:
     return shown, _PICOSECONDS[shown] / _PICOSECONDS[unit]
 
 
+def spoken(ticks: float, unit: str) -> str:
+    """A time for a sentence, such as '55,335 cycles' or '12.4 ms'."""
+    name, size = handy_unit(unit, abs(ticks))
+    return f"{ticks:,.0f} {name}" if size == 1 else f"{ticks / size:,.2f} {name}"
+
+
 def as_table(
     names: Sequence[str], rows: Sequence[Sequence[Any]], kinds: Mapping[str, str], width: int | None
 ) -> str:

@@ -11,11 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from gpnpu_perf.render.clock import spoken
 from gpnpu_perf.render.plot.canvas import DPI, Picture, lettering, shortened, width_of
 from gpnpu_perf.render.plot.panel import ALARM, FAINT, FLOOR, INK, ROLES, Axis, Panel, colour_of
 from gpnpu_perf.render.plot.rows import DrawnLane, Group, busy_share, groups_of
-from gpnpu_perf.render.table import handy_unit
+from gpnpu_perf.render.table import handy_unit, spoken
 from gpnpu_perf.timeline import Array, Role, Slices
 
 # All in pixels.
@@ -197,7 +196,8 @@ class _Painter:
         self.axes.fill_between([low, high], y, bottom, color=ALARM, alpha=0.08, lw=0, zorder=1)
         self.axes.hlines(y, low, high, ALARM, lw=1.2)
         length = self._spoken(gap["duration"])
-        why = shortened(gap["waiting_on"] or gap["cause"].replace("_", " "), 260, SMALL)
+        named = gap["waiting_on"] if gap["cause"] != "queue_full" else None
+        why = shortened(named or gap["cause"].replace("_", " "), 260, SMALL)
         texts = [length] if why == "unknown" else [f"{length}: {why}", length]
         self._note(texts, (low + high) / 2, top, ALARM, taken)
 

@@ -1,0 +1,33 @@
+from typing import Annotated
+
+import typer
+
+from gpnpu_perf.api.reports import report, require_page_name
+from gpnpu_perf.api.traces import timelines_of
+from gpnpu_perf.cli.options import ReadFlags, WindowFlags, with_flag_sets
+from gpnpu_perf.cli.output import say
+from gpnpu_perf.common.files import require_distinct
+
+PANEL = "Look"
+
+
+@with_flag_sets
+def command(
+    traces: Annotated[
+        list[str], typer.Argument(metavar="TRACE...", help="One trace, or before and after.")
+    ],
+    part: WindowFlags,
+    reading: ReadFlags,
+    output: Annotated[
+        str, typer.Option("-o", "--output", metavar="FILE", help="The page.")
+    ] = "report.html",
+) -> None:
+    """Write one self-contained HTML page with the picture and every report.
+
+    Example: gpnpu-perf report before.pb after.pb -o change.html
+    """
+    require_page_name(output)
+    require_distinct(traces, [output])
+    timelines = timelines_of(traces, reading.options())
+    report(timelines, output=output, window=part.window, region=part.region)
+    say(f"wrote {output}")

@@ -1,0 +1,76 @@
+"""Pieces of one self-contained HTML page. Whatever comes from a trace goes through `_text`."""
+
+import base64
+import html
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from gpnpu_perf.render.table import printable, sheet_of
+from gpnpu_perf.render.text import HasRows
+
+MOST_ROWS = 60
+# The page has no script and loads nothing, and the browser is told to hold it to that.
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def document(title: str, body: Iterable[str]) -> str:
+    style = Path(__file__).with_suffix(".css").read_text("utf-8")
+    head = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{_text(title)}</title>
+<style>{style}</style>
+<h1>{_text(title)}</h1>"""
+    return "\n".join([head, *body, "</html>\n"])
+
+
+def heading(text: str) -> str:
+    return f"<h2>{_text(text)}</h2>"
+
+
+def paragraph(text: str, style: str) -> str:
+    return f'<p class="{style}">{_text(text)}</p>'
+
+
+def picture(svg: bytes, description: str) -> str:
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+    return f'<img alt="{_text(description)}" src="{source}">'
+
+
+def folded(summary: str, body: Iterable[str]) -> str:
+    return "\n".join([f"<details><summary>{_text(summary)}</summary>", *body, "</details>"])
+
+
+def table(result: HasRows, meanings: Mapping[str, str]) -> str:
+    """`meanings` are shown on hovering over a column's title. Columns with no value are left out."""
+    rows = result.rows()
+    if not rows:
+        return paragraph("None.", "aside")
+    sheet = sheet_of(result.columns, rows[:MOST_ROWS], result.kinds)
+    columns = [column for column in sheet.columns if set(column.cells) != {"-"}]
+    styles = [' class="number"' if column.numeric else "" for column in columns]
+    titles = "".join(
+        f"<th{style}{_tip(meanings.get(column.title))}>{_text(column.title)}</th>"
+        for column, style in zip(columns, styles, strict=True)
+    )
+    body = "\n".join(
+        "<tr>" + "".join(f"<td{s}>{_text(c)}</td>" for s, c in zip(styles, row, strict=True))
+        for row in zip(*(column.cells for column in columns), strict=True)
+    )
+    notes = list(sheet.notes)
+    if len(rows) > MOST_ROWS:
+        notes.append(f"The first {MOST_ROWS} of {len(rows):,} rows. `gpnpu-perf query` has all.")
+    return (
+        f'<div class="scroll"><table><caption>{_text(sheet.caption)}</caption>\n'
+        f"<thead><tr>{titles}</thead>\n<tbody>{body}</tbody></table></div>"
+    ) + "".join(paragraph(note, "aside") for note in notes)
+
+
+def _tip(meaning: str | None) -> str:
+    return f' title="{_text(meaning.replace("`", ""))}"' if meaning else ""
+
+
+def _text(text: str) -> str:
+    return html.escape(printable(text))
