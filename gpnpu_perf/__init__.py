@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 # Type checkers read these imports. Programs pay for each only on first use.
 if TYPE_CHECKING:
     from gpnpu_perf.api.analysis import analyze
+    from gpnpu_perf.api.diffs import Diff, diff
     from gpnpu_perf.api.ingest import Ingested, ingest
     from gpnpu_perf.api.kernels import check, load_kernel, simulate
     from gpnpu_perf.api.plots import plot
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api.analysis": ["analyze"],
+    "api.diffs": ["Diff", "diff"],
     "api.ingest": ["Ingested", "ingest"],
     "api.kernels": ["check", "load_kernel", "simulate"],
     "api.plots": ["plot"],
@@ -44,6 +46,7 @@ _EXPORTS = {
 __all__ = [
     "CheckResult",
     "Connection",
+    "Diff",
     "GpnpuError",
     "Ingested",
     "Kernel",
@@ -55,6 +58,7 @@ __all__ = [
     "analyze",
     "check",
     "connect",
+    "diff",
     "ingest",
     "load_kernel",
     "load_machine",
