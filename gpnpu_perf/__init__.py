@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gpnpu_perf.api.kernels import check, load_kernel, simulate
     from gpnpu_perf.api.plots import plot
     from gpnpu_perf.api.queries import Connection, connect, query
+    from gpnpu_perf.api.reports import report
     from gpnpu_perf.api.store import add_to_store, remove_from_store
     from gpnpu_perf.api.sweep import plot_sweep, sweep
     from gpnpu_perf.api.traces import read_trace, write_trace
@@ -32,6 +33,7 @@ _EXPORTS = {
     "api.kernels": ["check", "load_kernel", "simulate"],
     "api.plots": ["plot"],
     "api.queries": ["Connection", "connect", "query"],
+    "api.reports": ["report"],
     "api.store": ["add_to_store", "remove_from_store"],
     "api.sweep": ["plot_sweep", "sweep"],
     "api.traces": ["read_trace", "write_trace"],
@@ -67,6 +69,7 @@ __all__ = [
     "query",
     "read_trace",
     "remove_from_store",
+    "report",
     "rewrites",
     "save_kernel",
     "saved_queries",
