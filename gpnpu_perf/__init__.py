@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 # Type checkers read these imports. Programs pay for each only on first use.
 if TYPE_CHECKING:
     from gpnpu_perf.api.analysis import analyze
+    from gpnpu_perf.api.browsing import open_trace
     from gpnpu_perf.api.diffs import Diff, diff
     from gpnpu_perf.api.ingest import Ingested, ingest
     from gpnpu_perf.api.kernels import check, load_kernel, simulate
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api.analysis": ["analyze"],
+    "api.browsing": ["open_trace"],
     "api.diffs": ["Diff", "diff"],
     "api.ingest": ["Ingested", "ingest"],
     "api.kernels": ["check", "load_kernel", "simulate"],
@@ -64,6 +66,7 @@ __all__ = [
     "ingest",
     "load_kernel",
     "load_machine",
+    "open_trace",
     "plot",
     "plot_sweep",
     "query",
