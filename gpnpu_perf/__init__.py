@@ -19,6 +19,15 @@ if TYPE_CHECKING:
     from gpnpu_perf.api.store import add_to_store, remove_from_store
     from gpnpu_perf.api.sweep import plot_sweep, sweep
     from gpnpu_perf.api.traces import read_trace, write_trace
+    from gpnpu_perf.api.tuning import (
+        Finding,
+        Optimization,
+        Prediction,
+        advise,
+        optimize,
+        whatif,
+        with_critical_path,
+    )
     from gpnpu_perf.common.errors import GpnpuError
     from gpnpu_perf.kernel import Kernel, KernelBuilder, rewrites, save_kernel
     from gpnpu_perf.kernel.check import CheckResult
@@ -39,6 +48,15 @@ _EXPORTS = {
     "api.store": ["add_to_store", "remove_from_store"],
     "api.sweep": ["plot_sweep", "sweep"],
     "api.traces": ["read_trace", "write_trace"],
+    "api.tuning": [
+        "Finding",
+        "Optimization",
+        "Prediction",
+        "advise",
+        "optimize",
+        "whatif",
+        "with_critical_path",
+    ],
     "common.errors": ["GpnpuError"],
     "kernel": ["Kernel", "KernelBuilder", "rewrites", "save_kernel"],
     "kernel.check": ["CheckResult"],
@@ -51,14 +69,18 @@ __all__ = [
     "CheckResult",
     "Connection",
     "Diff",
+    "Finding",
     "GpnpuError",
     "Ingested",
     "Kernel",
     "KernelBuilder",
     "Machine",
+    "Optimization",
+    "Prediction",
     "Run",
     "Timeline",
     "add_to_store",
+    "advise",
     "analyze",
     "check",
     "connect",
@@ -67,6 +89,7 @@ __all__ = [
     "load_kernel",
     "load_machine",
     "open_trace",
+    "optimize",
     "plot",
     "plot_sweep",
     "query",
@@ -78,6 +101,8 @@ __all__ = [
     "saved_queries",
     "simulate",
     "sweep",
+    "whatif",
+    "with_critical_path",
     "write_trace",
 ]
 
