@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,8 @@ class DuckDbEngine:
             "temp_directory": str(spill),
         }
         self.connection = duckdb.connect(config=config)
-        self.connection.execute("SET enable_progress_bar = false")
+        with suppress(duckdb.InvalidInputException):  # Jupyter without ipywidgets has no bar
+            self.connection.execute("SET enable_progress_bar = false")
         trace = ", trace" if traces.several else ""
         templates = planner.sql_files(planner.FOLDER / "duckdb")
         self._views = {name: sql.format(trace=trace) for name, sql in templates.items()}

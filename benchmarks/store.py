@@ -1,0 +1,95 @@
+"""Reports over a store of 1,000 traces, beside Perfetto's BatchTraceProcessor.
+
+Run: python -m benchmarks.store [TRACES]
+
+Each trace is MobileNetV2 ten times over, with 70 regions. There are 40 distinct ones, linked under
+as many names as needed; each name is parsed and stored in full. Times are of whole processes,
+with CSV output. BatchTraceProcessor gets as many traces as fit in the store's own memory limit.
+"""
+
+import csv
+import dataclasses
+import io
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import gpnpu_perf
+from benchmarks.measure import Table, medians, once, ours
+from gpnpu_perf.sql.session import standalone_script
+from tests.support import trace_processor
+
+TRACES, DISTINCT, MOST_MEGABYTES, LEAST_SPEEDUP = 1000, 40, 2000, 10
+TARGET_SECONDS = {"floor": 1, "regions": 1, "gaps": 5}
+PEER = Path(__file__).parent / "peers" / "batch_trace_processor.py"
+
+
+def write_traces(folder, count):
+    kernel = gpnpu_perf.load_kernel("mobilenet_v2")
+    kernel = dataclasses.replace(kernel, program=kernel.program * 10)
+    folder.mkdir()
+    files = [folder / f"{number:04}.pb" for number in range(count)]
+    for number, file in enumerate(files):
+        if number < DISTINCT:
+            run = gpnpu_perf.simulate(kernel, check=False, ext_read_bw=f"{10 + number}GBps")
+            gpnpu_perf.write_trace(run, file)
+        else:
+            os.link(files[number % DISTINCT], file)
+    return files
+
+
+def reports(traces):
+    commands = (ours("query", name, traces, "--format", "csv") for name in TARGET_SECONDS)
+    return dict(zip(TARGET_SECONDS, medians(*commands), strict=True))
+
+
+def rows_in(cost):
+    return len(list(csv.reader(io.StringIO(cost.output)))) - 1
+
+
+def batch(files, loaders):
+    """The peer's own account: seconds from its start to each answer, rows, and memory."""
+    scripts = json.dumps({name: standalone_script(name) for name in TARGET_SECONDS})
+    command = [sys.executable, PEER, trace_processor.binary(), loaders, scripts, *files]
+    return json.loads(once(command).output)
+
+
+def as_many_as_fit(files):
+    few, more = (batch(files[:count], count)["megabytes"] for count in (2, 6))
+    each = (more - few) / 4
+    return files[: int((MOST_MEGABYTES - (few - 2 * each)) / each)]
+
+
+def main(count=TRACES):
+    with tempfile.TemporaryDirectory() as scratch:
+        files, store = write_traces(Path(scratch, "traces"), count), Path(scratch, "store")
+        adding = once(ours("store", "add", store, files[0].parent))
+        with gpnpu_perf.connect(store) as db:
+            slices = db.traces["slices"].sum()
+        sizes = [sum(f.stat().st_size for f in fs) / 1e6 for fs in (files, store.rglob("*.*"))]
+        print(f"{count:,} traces, {slices:,} slices, {sizes[0]:,.0f} MB of protobuf.")
+        print(f"`store add`: {adding} in its largest process; {sizes[1]:,.0f} MB on disk.\n")
+        whole = Table("Report", "Rows", "From the store", "Target")
+        for name, cost in reports(store).items():
+            met = cost.seconds < TARGET_SECONDS[name] and cost.megabytes < MOST_MEGABYTES
+            target = f"{TARGET_SECONDS[name]} s, {MOST_MEGABYTES:,} MB"
+            whole.row(name, f"{rows_in(cost):,}", cost, target, met=met)
+
+        held = as_many_as_fit(files)
+        once(ours("store", "add", store, *held, "--tag", "held=1"))
+        # It sleeps for a second as each process starts. More loaders than cores hide that.
+        usual, tuned = batch(held, 0), batch(held, 16)
+        print(f"\nBatchTraceProcessor holds {len(held)} traces in {usual['megabytes']:,.0f} MB.\n")
+        beside = Table("Report", "From the store", "BatchTraceProcessor", "With 16 loaders")
+        for name, cost in reports(f"{store}::held=1").items():
+            theirs = [peer["seconds"][name] for peer in (usual, tuned)]
+            cells = [f"{seconds:.1f} s, {seconds / cost.seconds:.0f} times" for seconds in theirs]
+            met = theirs[0] >= LEAST_SPEEDUP * cost.seconds and usual["rows"][name] == rows_in(cost)
+            beside.row(name, cost, *cells, met=met)
+    return int(whole.missed or beside.missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
