@@ -15,6 +15,7 @@ PIECE_BYTES = 1 << 20
 MAX_RECORD_BYTES = 256 << 20
 MAX_TRACE_BYTES = 64 << 30
 MAX_EXPANSION = 500  # real traces expand 5 to 50 times
+_HEAD_BYTES = 1 << 16
 _FREE_EXPANSION_BYTES = 64 << 20
 _MAX_COMPRESSIONS = 3
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
@@ -97,7 +98,8 @@ class Source:
         if self.size > MAX_TRACE_BYTES:
             raise GpnpuError("it is over the limit of 64 GB. Capture a shorter run.")
         try:
-            while piece := file.read(PIECE_BYTES):
+            # Small pieces at first, so that a file that expands too far is caught early.
+            while piece := file.read(min(max(self._consumed, _HEAD_BYTES), PIECE_BYTES)):
                 self._consumed += len(piece)
                 yield piece
         except OSError as error:
@@ -108,7 +110,7 @@ def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     head = b""
     for piece in pieces:
         head += piece
-        if len(head) >= 1 << 16:
+        if len(head) >= _HEAD_BYTES:
             break
     return head, chain([head], pieces)
 

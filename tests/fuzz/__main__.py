@@ -14,13 +14,14 @@ from pathlib import Path
 
 import atheris
 
-from tests.fuzz.targets import ROOT, TARGETS
+from tests.fuzz.seeds import ROOT
+from tests.fuzz.targets import TARGETS
 
 WORK = ROOT / ".tools" / "fuzz"
 TREE = WORK / "tree"
 SECONDS = int(os.environ.get("FUZZ_SECONDS", "600"))
 JOBS = int(os.environ.get("FUZZ_JOBS", os.cpu_count()))
-LIMITS = ["-timeout=30", "-rss_limit_mb=3000", "-max_len=8192", "-detect_leaks=0"]
+LIMITS = ["-timeout=30", "-rss_limit_mb=3000", "-max_len=16384", "-detect_leaks=0"]
 
 
 def build_sanitized_copy():

@@ -1,0 +1,97 @@
+"""Small valid inputs for the fuzzers to start from."""
+
+import gzip
+import json
+import tempfile
+from pathlib import Path
+
+import pyarrow as pa
+
+import gpnpu_perf as gp
+from tests.support import foreign
+
+ROOT = Path(__file__).parents[2]
+SAMPLES = ROOT / "tests" / "samples"
+MODEL = """(float[1, 3, 8, 8] x) => (float[1, 4] y) <int64[2] flat = {1, -1}> {
+  c = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (x, kernels)
+  r = Relu (c)
+  p = MaxPool <kernel_shape = [2, 2]> (r)
+  j = Concat <axis = 1> (p, p)
+  f = Reshape (j, flat)
+  m = MatMul (f, dense)
+  y = Softmax (m)
+}"""
+
+
+def _chrome(*slices):
+    keys = ("pid", "tid", "cat", "name", "ts", "dur", "args")
+    return json.dumps([{"ph": "X", **dict(zip(keys, s, strict=True))} for s in slices]).encode()
+
+
+OTHER_CHIP = _chrome(
+    ("chip 0", "dma0", "in", "load a", 1, 2, {"size": 4096, "task": 1}),
+    ("chip 0", "cube", "", "matmul", 3, 2, {"kind": "matmul", "ops": 9, "waits for": "1"}),
+    ("host", "main", "", "launch", 0, 1, {}),
+)
+_KINETO = _chrome(
+    (9, 9, "cuda_runtime", "cudaLaunchKernel", 0, 1, {"correlation": 1}),
+    (0, 7, "gpu_memcpy", "Memcpy HtoD", 1, 2, {"device": 0, "stream": 7, "bytes": 64}),
+    (0, 7, "kernel", "gemm", 3, 2, {"device": 0, "stream": 7, "correlation": 1}),
+    (0, 8, "kernel", "ncclKernel_AllReduce", 4, 3, {"device": 0, "stream": 8}),
+)
+
+
+def samples(pattern):
+    return [path.read_bytes() for path in sorted(SAMPLES.glob(pattern))]
+
+
+def _written(name, write):
+    with tempfile.TemporaryDirectory() as folder:
+        write(path := Path(folder) / name)
+        return path.read_bytes()
+
+
+def _small_run():
+    k = gp.KernelBuilder("small")
+    with k.region("region: 1 / 1"):
+        k.compute("use", reads=[k.read(k.load(k.constant("weights", 4096)))], mac=10)
+    return gp.simulate(k)
+
+
+def chrome():
+    from tests.support.vendor import write_vendor_trace
+
+    plain, run = foreign.chrome_json(), _small_run()
+    return [
+        plain,
+        gzip.compress(plain, mtime=0),
+        pa.compress(plain, "zstd", asbytes=True),
+        plain.decode().encode("utf-16"),
+        _KINETO,
+        _written("trace.json", lambda path: gp.write_trace(run, path)),
+        _written("trace.json", lambda path: write_vendor_trace(run, path)),
+    ]
+
+
+def perfetto():
+    own = _written("trace.pb", lambda path: gp.write_trace(_small_run(), path))
+    return [own, *map(foreign.perfetto_trace, foreign.FEATURES)]
+
+
+def xspace():
+    from tests.support.xspace import write_xspace
+
+    return [_written("tpu", lambda path: write_xspace(path, 20, cores=1)), *samples("*.xplane.pb")]
+
+
+def onnx():
+    from tests.compiler.models import from_text
+
+    weights = {"kernels": [4, 3, 3, 3], "dense": [72, 4]}
+    return [_written("model.onnx", lambda path: from_text(path.parent, MODEL, **weights))]
+
+
+def sql():
+    own = b"SELECT *, EXTRACT_ARG(arg_set_id, 'debug.n') /* x */ FROM slice, gpnpu_busy; -- '"
+    saved = (ROOT / "queries" / "gaps.sql").read_bytes()[:1500]
+    return [own, saved, b"40,000:120k", b"20us:1.5ms", b"2#3"]

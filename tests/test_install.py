@@ -1,0 +1,79 @@
+"""The main job, from an install outside the checkout that has none of the extras."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gpnpu_perf as gp
+
+ROOT = Path(__file__).parents[1]
+UV = [sys.executable, "-m", "uv", "--quiet"]
+NO_COMPILER, QUICK_COMPILER = {"CC": "false"}, {"CFLAGS": "-O0 -g0 -fwrapv"}
+# A wheel is built from the sdist, so the two quick cases touch all three forms.
+CASES = [
+    ("wheel", True),
+    ("git", False),
+    *(
+        pytest.param(*case, marks=pytest.mark.slow)
+        for case in [("wheel", False), ("sdist", True), ("sdist", False), ("git", True)]
+    ),
+]
+
+
+def run(*command, env=(), **options):
+    options |= {"env": os.environ | dict(env), "capture_output": True, "text": True}
+    return subprocess.run(list(map(str, command)), **options)
+
+
+def succeed(*command, **options):
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environment")
+    succeed(*UV, "venv", "--python", sys.executable, folder)
+    yield folder
+    shutil.rmtree(folder)
+
+
+def requirement(form, folder, env):
+    """What a user would hand to pip, made from a clean copy of the working tree."""
+    clone = folder / "clone"
+    for name in succeed("git", "ls-files", "-z", cwd=ROOT).stdout.split("\0"):
+        if (ROOT / name).is_file():
+            (clone / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, clone / name)
+    if form == "git":
+        git = ["git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+        for arguments in (["init"], ["add", "."], ["commit", "--message", "test"]):
+            succeed(*git, *arguments)
+        return f"git+{clone.as_uri()}"
+    succeed(*UV, "build", *["--sdist"] * (form == "sdist"), "-o", folder / "dist", clone, env=env)
+    return next((folder / "dist").glob("*.whl" if form == "wheel" else "*.tar.gz"))
+
+
+@pytest.mark.parametrize(("form", "compiled"), CASES)
+def test_the_main_job(form, compiled, environment, tmp_path):
+    env = QUICK_COMPILER if compiled else NO_COMPILER
+    install = ["pip", "install", "--python", environment, "--reinstall-package", "gpnpu-perf"]
+    succeed(*UV, *install, requirement(form, tmp_path, env), env=env)
+    command = environment / "bin" / "gpnpu-perf"
+    succeed(command, "sim", "mobilenet_v2", "-o", "trace.pb", cwd=tmp_path)
+    done = succeed(command, "query", "gaps.sql", "trace.pb", "--format=json", cwd=tmp_path)
+    gaps = gp.query("gaps", gp.simulate("mobilenet_v2"))
+    assert json.loads(done.stdout) == gaps.to_dict("records")
+    assert ("not compiled" in done.stderr) != compiled
+
+    (tmp_path / "model.onnx").touch()
+    for extra, line in (("plot", "plot trace.pb -o trace.png"), ("onnx", "sim model.onnx")):
+        done = run(command, *line.split(), cwd=tmp_path)
+        assert done.returncode == 2
+        assert f"needs the '{extra}' extra" in done.stderr
