@@ -19,15 +19,7 @@ if TYPE_CHECKING:
     from gpnpu_perf.api.store import add_to_store, remove_from_store
     from gpnpu_perf.api.sweep import plot_sweep, sweep
     from gpnpu_perf.api.traces import read_trace, write_trace
-    from gpnpu_perf.api.tuning import (
-        Finding,
-        Optimization,
-        Prediction,
-        advise,
-        optimize,
-        whatif,
-        with_critical_path,
-    )
+    from gpnpu_perf.api.tuning import advise, optimize, whatif, with_critical_path
     from gpnpu_perf.common.errors import GpnpuError
     from gpnpu_perf.kernel import Kernel, KernelBuilder, rewrites, save_kernel
     from gpnpu_perf.kernel.check import CheckResult
@@ -48,15 +40,7 @@ _EXPORTS = {
     "api.store": ["add_to_store", "remove_from_store"],
     "api.sweep": ["plot_sweep", "sweep"],
     "api.traces": ["read_trace", "write_trace"],
-    "api.tuning": [
-        "Finding",
-        "Optimization",
-        "Prediction",
-        "advise",
-        "optimize",
-        "whatif",
-        "with_critical_path",
-    ],
+    "api.tuning": ["advise", "optimize", "whatif", "with_critical_path"],
     "common.errors": ["GpnpuError"],
     "kernel": ["Kernel", "KernelBuilder", "rewrites", "save_kernel"],
     "kernel.check": ["CheckResult"],
@@ -69,14 +53,11 @@ __all__ = [
     "CheckResult",
     "Connection",
     "Diff",
-    "Finding",
     "GpnpuError",
     "Ingested",
     "Kernel",
     "KernelBuilder",
     "Machine",
-    "Optimization",
-    "Prediction",
     "Run",
     "Timeline",
     "add_to_store",
