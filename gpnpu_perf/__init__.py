@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gpnpu_perf.sim import Run
     from gpnpu_perf.sql import saved_queries
     from gpnpu_perf.timeline import Timeline
+    from gpnpu_perf.tune.finding import Finding
 
 _EXPORTS = {
     "api.analysis": ["analyze"],
@@ -48,11 +49,13 @@ _EXPORTS = {
     "sim": ["Run"],
     "sql": ["saved_queries"],
     "timeline": ["Timeline"],
+    "tune.finding": ["Finding"],
 }
 __all__ = [
     "CheckResult",
     "Connection",
     "Diff",
+    "Finding",
     "GpnpuError",
     "Ingested",
     "Kernel",
