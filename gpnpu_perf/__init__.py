@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from gpnpu_perf.sql import saved_queries
     from gpnpu_perf.timeline import Timeline
     from gpnpu_perf.tune.finding import Finding
+    from gpnpu_perf.tune.optimizer import Optimization
 
 _EXPORTS = {
     "api.analysis": ["analyze"],
@@ -50,6 +51,7 @@ _EXPORTS = {
     "sql": ["saved_queries"],
     "timeline": ["Timeline"],
     "tune.finding": ["Finding"],
+    "tune.optimizer": ["Optimization"],
 }
 __all__ = [
     "CheckResult",
@@ -61,6 +63,7 @@ __all__ = [
     "Kernel",
     "KernelBuilder",
     "Machine",
+    "Optimization",
     "Run",
     "Timeline",
     "add_to_store",
