@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gpnpu_perf.timeline import Timeline
     from gpnpu_perf.tune.finding import Finding
     from gpnpu_perf.tune.optimizer import Optimization
+    from gpnpu_perf.tune.replay import Prediction
 
 _EXPORTS = {
     "api.analysis": ["analyze"],
@@ -52,6 +53,7 @@ _EXPORTS = {
     "timeline": ["Timeline"],
     "tune.finding": ["Finding"],
     "tune.optimizer": ["Optimization"],
+    "tune.replay": ["Prediction"],
 }
 __all__ = [
     "CheckResult",
@@ -64,6 +66,7 @@ __all__ = [
     "KernelBuilder",
     "Machine",
     "Optimization",
+    "Prediction",
     "Run",
     "Timeline",
     "add_to_store",
