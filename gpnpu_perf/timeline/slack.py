@@ -29,7 +29,8 @@ def with_slack(timeline: Timeline) -> Timeline:
 
 
 def _walk(steps: Steps, is_barrier: Array) -> tuple[Array, Array]:
-    edges = [steps.arrows]
+    held = np.flatnonzero((steps.unmarked_wait != NO_STEP) & ~is_transfer(steps.role))
+    edges = [steps.arrows, np.stack([steps.unmarked_wait[held], held], axis=1)]
     for role in map(Role, np.unique(steps.role[is_transfer(steps.role)]).tolist()):
         follows = steps.role == role
         if role in (Role.ON_CHIP_READ, Role.ON_CHIP_WRITE):
@@ -39,7 +40,9 @@ def _walk(steps: Steps, is_barrier: Array) -> tuple[Array, Array]:
         edges.append(np.stack([ahead[later], later], axis=1))
     earlier, later = np.concatenate(edges).T
     offsets = np.append(0, np.cumsum(np.bincount(later, minlength=len(steps))))
-    columns = (steps.blocks, steps.fetched, steps.issue, steps.end, steps.slot, offsets)
+    gate = np.where(steps.unmarked_wait != NO_STEP, steps.unmarked_wait, steps.slot)
+    gate[held] = NO_STEP
+    columns = (steps.blocks, steps.fetched, steps.issue, steps.end, gate, offsets)
     awaited = earlier[np.argsort(later, kind="stable")]
     slack, critical = walk_backwards(*(np.array(c, np.int64).data for c in (*columns, awaited)))
     return slack, critical

@@ -8,13 +8,20 @@ from gpnpu_perf.kernel.rewrites.naming import place_at, step_at
 from gpnpu_perf.kernel.rewrites.padding import drop_padding
 from gpnpu_perf.kernel.rewrites.refusal import RewriteError
 from gpnpu_perf.kernel.rewrites.shapes import coalesce_copies, split_copy
-from gpnpu_perf.kernel.rewrites.timing import issue_earlier, preload_chunks
+from gpnpu_perf.kernel.rewrites.timing import (
+    double_buffer,
+    issue_earlier,
+    issue_later,
+    preload_chunks,
+)
 
 __all__ = [
     "RewriteError",
     "coalesce_copies",
+    "double_buffer",
     "drop_padding",
     "issue_earlier",
+    "issue_later",
     "place_at",
     "preload_chunks",
     "split_copy",

@@ -17,19 +17,32 @@ class Use(NamedTuple):
     view: p.View
 
 
-def uses_of(program: Sequence[p.Instruction], tensor: str) -> list[Use]:
-    return [
-        Use(position, side, view)
-        for position, step in enumerate(program)
-        if isinstance(step, p.Step)
-        for side, views in (("reads", step.reads), ("writes", step.writes))
-        for view in views
-        if view.tensor == tensor
-    ]
+class Buffers:
+    """The uses of each tensor of a program, in program order."""
+
+    def __init__(self, program: Sequence[p.Instruction]) -> None:
+        self.uses: defaultdict[str, dict[Use, None]] = defaultdict(dict)
+        self._neighbours: dict[str, dict[Use, list[Use]]] = {}
+        for position, step in enumerate(program):
+            if isinstance(step, p.Step):
+                for side, views in (("reads", step.reads), ("writes", step.writes)):
+                    for view in views:
+                        self.uses[view.tensor][Use(position, side, view)] = None
+
+    def sharing_data(self, use: Use) -> set[Use]:
+        """What must stay in one buffer with a write: its readers, their other writers..."""
+        tensor = use.view.tensor
+        if tensor not in self._neighbours:
+            self._neighbours[tensor] = neighbours_of(_links(self.uses[tensor]))
+        return connected(use, self._neighbours[tensor])
+
+    def move(self, use: Use, view: p.View) -> None:
+        """Call it in program order, for all the uses that share data."""
+        del self.uses[use.view.tensor][use]
+        self.uses[view.tensor][use._replace(view=view)] = None
 
 
-def sharing_data(uses: Sequence[Use], write: Use) -> set[Use]:
-    """The uses that must stay in one buffer with a write: its readers, their other writers..."""
+def _links(uses: Iterable[Use]) -> list[tuple[Use, Use]]:
     writers: RangeMap[Use] = RangeMap()
     reads_at: defaultdict[int, list[Use]] = defaultdict(list)
     links = []
@@ -41,7 +54,7 @@ def sharing_data(uses: Sequence[Use], write: Use) -> set[Use]:
             in_place = (read for read in reads_at[use.position] if overlap(read.view, use.view))
             links += [(use, read) for read in in_place]
             writers.assign(*span_of(use.view), use)
-    return connected(write, neighbours_of(links))
+    return links
 
 
 def neighbours_of(links: Iterable[tuple[N, N]]) -> dict[N, list[N]]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import chain, count
 from typing import TypeVar, cast
 
@@ -14,7 +15,7 @@ from gpnpu_perf.kernel import program as p
 from gpnpu_perf.kernel.check import check
 from gpnpu_perf.kernel.check.hazards import conflicts_of
 from gpnpu_perf.kernel.model import Kernel
-from gpnpu_perf.kernel.rewrites.buffers import Use, sharing_data, uses_of
+from gpnpu_perf.kernel.rewrites.buffers import Buffers, Use
 from gpnpu_perf.kernel.rewrites.homes import find_homes
 from gpnpu_perf.kernel.rewrites.pieces import overlap, span_of
 from gpnpu_perf.kernel.rewrites.refusal import RewriteError
@@ -57,6 +58,11 @@ class Draft:
         self._inserted: defaultdict[int, list[p.Instruction]] = defaultdict(list)
         self._removed: set[int] = set()
         self._heirs: dict[int, int] = {}
+        self._copy_numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(2))
+
+    @cached_property
+    def _buffers(self) -> Buffers:
+        return Buffers(self.program)
 
     def copy_at(self, position: int) -> p.Transfer:
         copy = self.program[position]
@@ -87,33 +93,42 @@ class Draft:
             view = self.copy_at(position).writes[index]
             if self.tensors[view.tensor].space == "ddr":
                 return
-            uses = uses_of(self.program, view.tensor)
-            own = sharing_data(uses, Use(position, "writes", view))
+            uses = self._buffers.uses[view.tensor]
+            own = self._buffers.sharing_data(Use(position, "writes", view))
             earlier = (use for use in uses if use.position < position and use not in own)
             if any(overlap(use.view, view) for use in earlier):
                 self.detach(position, index)
             self._homeless.append(self.copy_at(position).writes[index].tensor)
 
-    def detach(self, position: int, index: int) -> set[Use]:
-        """Give a DMA's target a tensor that holds nothing else. Returns its uses, as they were."""
-        view = self.copy_at(position).writes[index]
-        uses = uses_of(self.program, view.tensor)
-        own = sharing_data(uses, Use(position, "writes", view))
+    def rehome_sources(self, position: int) -> None:
+        """Let a DMA read its sources later: each gets bytes that stay free until then."""
+        for index in range(len(self.copy_at(position).reads)):
+            if self.tensors[self.copy_at(position).reads[index].tensor].space != "ddr":
+                self.detach(position, index, "reads")
+                self._homeless.append(self.copy_at(position).reads[index].tensor)
+
+    def detach(self, position: int, index: int, side: str = "writes") -> set[Use]:
+        """Give a DMA's operand a tensor that holds nothing else. Returns its uses, as they were."""
+        view = getattr(self.copy_at(position), side)[index]
+        uses = self._buffers.uses[view.tensor]
+        own = self._buffers.sharing_data(Use(position, side, view))
         old = self.tensors[view.tensor]
         low, high = min(use.view.offset for use in own), max(span_of(use.view)[1] for use in own)
-        if own == set(uses) and (low, high) == (0, old.nbytes):
+        if len(own) == len(uses) and (low, high) == (0, old.nbytes):
             return own
-        names = (f"{p.base_name(old.name)}@{old.space}#{number}" for number in count(2))
+        stem = f"{p.base_name(old.name)}@{old.space}"
+        names = (f"{stem}#{number}" for number in self._copy_numbers[stem])
         name = next(name for name in names if name not in self.tensors)
         padding = old.padding_in(low, high - low)
         self.tensors[name] = p.Tensor(
             name, old.space, old.address + low, high - low, padding=padding
         )
-        for at, side, used in own:
-            step = self.program[at]
-            moved = p.View(name, used.offset - low, used.nbytes)
-            views = tuple(moved if one == used else one for one in getattr(step, side))
-            self.program[at] = replace(step, **{side: views})
+        for use in sorted(own, key=lambda use: (use.position, use.side, *span_of(use.view))):
+            step = self.program[use.position]
+            moved = p.View(name, use.view.offset - low, use.view.nbytes)
+            views = tuple(moved if one == use.view else one for one in getattr(step, use.side))
+            self.program[use.position] = replace(step, **{use.side: views})
+            self._buffers.move(use, moved)
         return own
 
     def finish(self) -> Kernel:

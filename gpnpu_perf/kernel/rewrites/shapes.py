@@ -18,35 +18,26 @@ from gpnpu_perf.machine import Machine
 
 
 def coalesce_copies(
-    kernel: Kernel, copies: Selection, *, name: str | None = None, machine: Machine | None = None
+    kernel: Kernel,
+    copies: Selection,
+    *,
+    groups: int = 1,
+    name: str | None = None,
+    machine: Machine | None = None,
 ) -> Kernel:
-    """Make one DMA of copies whose sources are adjacent. Its members inherit its flow id.
+    """Make one DMA, or `groups` of them, of copies whose sources are adjacent.
 
-    It is issued where the first of them was; a store or a write, where the last was.
+    Members inherit their group's flow id. It is issued where the first of them was; a store or
+    a write, where the last was.
     """
     with drafting(kernel, machine, "coalesce") as draft:
         positions = draft.index.steps(copies, p.Transfer, "copy")
         positions.sort(key=lambda at: draft.address_of(draft.copy_at(at).reads[0]))
-        _require_one_run(draft, [draft.copy_at(at) for at in positions])
-        if not isinstance(draft.copy_at(positions[0]), p.Store):
-            _line_up_targets(draft, positions)
-        members = [draft.copy_at(at) for at in positions]
-        first, last = members[0], members[-1]
-        whole = replace(
-            first,
-            name=name or f"{first.name} to {last.name.removeprefix(p.mnemonic(last) + ' ')}",
-            reads=tuple(view for member in members for view in member.reads),
-            writes=tuple(view for member in members for view in member.writes),
-            layer=first.layer if all(one.layer == first.layer for one in members) else "",
-        )
-        place = max(positions)
-        if isinstance(whole, p.Load | p.Read):
-            place = min(positions)
-            for position in positions:
-                require_sources_ready(draft, position, place, ahead=set())
-        whole = draft.issue(place, whole)
-        for position in positions:
-            draft.remove(position, whole)
+        if groups != 1 and (not isinstance(groups, int) or not 1 < groups < len(positions)):
+            raise RewriteError(f"groups is {groups!r}. Choose fewer than the copies, from 1.")
+        for low, high in pairwise(len(positions) * n // groups for n in range(groups + 1)):
+            if groups == 1 or high - low > 1:
+                _join(draft, positions[low:high], name)
         return draft.finish()
 
 
@@ -71,6 +62,29 @@ def split_copy(
                     pending[reader].update(cut + shift for cut in crossed)
             _cut_up(draft, at, inside)
         return draft.finish()
+
+
+def _join(draft: Draft, positions: list[int], name: str | None) -> None:
+    _require_one_run(draft, [draft.copy_at(at) for at in positions])
+    if not isinstance(draft.copy_at(positions[0]), p.Store):
+        _line_up_targets(draft, positions)
+    members = [draft.copy_at(at) for at in positions]
+    first, last = members[0], members[-1]
+    whole = replace(
+        first,
+        name=name or f"{first.name} to {last.name.removeprefix(p.mnemonic(last) + ' ')}",
+        reads=tuple(view for member in members for view in member.reads),
+        writes=tuple(view for member in members for view in member.writes),
+        layer=first.layer if all(one.layer == first.layer for one in members) else "",
+    )
+    place = max(positions)
+    if isinstance(whole, p.Load | p.Read):
+        place = min(positions)
+        for position in positions:
+            require_sources_ready(draft, position, place, ahead=set())
+    whole = draft.issue(place, whole)
+    for position in positions:
+        draft.remove(position, whole)
 
 
 def _require_one_run(draft: Draft, members: list[p.Transfer]) -> None:

@@ -1,6 +1,8 @@
-"""Rewrites that start a copy sooner."""
+"""Rewrites that change when a copy starts."""
 
+from bisect import bisect_left
 from itertools import pairwise
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -15,20 +17,76 @@ from gpnpu_perf.machine import Machine
 
 
 def issue_earlier(
-    kernel: Kernel, copies: Selection, to: Selector, *, machine: Machine | None = None
+    kernel: Kernel,
+    copies: Selection,
+    to: Selection | None = None,
+    *,
+    machine: Machine | None = None,
 ) -> Kernel:
     """Issue copies at an earlier place, in the order given, into memory that is free from there.
 
-    A blocking PLS transfer becomes a buffered one.
+    `to` is one place, or a place for each copy. Without it, each goes as early as its sources
+    allow. A blocking PLS transfer becomes a buffered one.
     """
     with drafting(kernel, machine, "issue earlier") as draft:
-        place = draft.index.place(to)
         positions = draft.index.steps(copies, p.Transfer, "copy")
-        for moved, position in enumerate(positions):
-            require_sources_ready(draft, position, place, ahead=set(positions[:moved]))
+        places: dict[int, int] = {}
+        if to is None:
+            for position in sorted(positions):
+                places[position] = _earliest_place(draft, position, 0, places)
+        else:
+            for position, place in _paired(draft, positions, to).items():
+                ahead = {other for other, at in places.items() if at <= place}
+                require_sources_ready(draft, position, place, ahead)
+                places[position] = place
+        for position in places:
             draft.rehome_targets(position)
+        _move(draft, places)
+        return draft.finish()
+
+
+def issue_later(
+    kernel: Kernel, copies: Selection, to: Selection, *, machine: Machine | None = None
+) -> Kernel:
+    """Issue copies at a later place, or each at its own, out of the way of more urgent ones."""
+    with drafting(kernel, machine, "issue later") as draft:
+        places = _paired(draft, draft.index.steps(copies, p.Transfer, "copy"), to)
+        for position, place in places.items():
+            _require_targets_unused(draft, position, place)
+            draft.rehome_sources(position)
+        _move(draft, places)
+        return draft.finish()
+
+
+def double_buffer(kernel: Kernel, copies: Selection, *, machine: Machine | None = None) -> Kernel:
+    """Run each copy under a neighbouring compute step, in a second buffer.
+
+    A load or a read is issued one step sooner, as far as its sources allow. A blocking write
+    goes on under the next step.
+    """
+    with drafting(kernel, machine, "double-buffer") as draft:
+        positions = sorted(draft.index.steps(copies, (p.Load, p.Read, p.Write), "copy"))
+        computes = [at for at, one in enumerate(draft.program) if isinstance(one, p.Compute)]
+        places: dict[int, int] = {}
+        writes = []
         for position in positions:
-            draft.remove(position, draft.issue(place, unblocked(draft.copy_at(position))))
+            copy, earlier = draft.copy_at(position), bisect_left(computes, position)
+            if isinstance(copy, p.Write):
+                writes += [position] * p.blocks(copy)
+            elif earlier:
+                place = _earliest_place(draft, position, computes[earlier - 1], places)
+                if place == computes[earlier - 1]:
+                    places[position] = place
+                    draft.rehome_targets(position)
+        if not places and not writes:
+            raise RewriteError(
+                "none of those copies can move past a compute step. Select the loads that "
+                "fill their sources too."
+            )
+        for position in writes:
+            draft.rehome_sources(position)
+        _release_writes(draft, writes)
+        _move(draft, places)
         return draft.finish()
 
 
@@ -52,6 +110,58 @@ def preload_chunks(
             last = draft.issue(place, chunk)
         draft.remove(position, last)
         return draft.finish()
+
+
+def _paired(draft: Draft, positions: list[int], to: Selection) -> dict[int, int]:
+    places = [draft.index.place(place) for place in listed(to)]
+    if len(places) not in (1, len(positions)):
+        raise RewriteError(
+            f"`to` has {len(places):,} places for {len(positions):,} copies. "
+            "Give one place, or one for each."
+        )
+    return dict(zip(positions, places * (len(positions) // len(places)), strict=True))
+
+
+def _move(draft: Draft, places: dict[int, int]) -> None:
+    for position, place in places.items():
+        draft.remove(position, draft.issue(place, unblocked(draft.copy_at(position))))
+
+
+def _release_writes(draft: Draft, positions: list[int]) -> None:
+    """The core waits for each write when it issues the next, so two buffers are enough."""
+    previous = None
+    for position in positions:
+        write = unblocked(draft.copy_at(position))
+        if previous:
+            draft.insert(position, p.Wait(name="wait", after=(previous.flow,), pc=previous.pc))
+        draft.program[position] = previous = cast(p.Write, write)
+
+
+def _earliest_place(draft: Draft, position: int, limit: int, moved: dict[int, int]) -> int:
+    """The first place from `limit` at which a copy's sources are written or on their way."""
+    sources, place = draft.copy_at(position).reads, limit
+    for at in reversed(range(limit, position)):
+        if at < place:
+            break
+        writes = getattr(draft.program[at], "writes", ())
+        if any(overlap(written, source) for written in writes for source in sources):
+            place = max(place, moved.get(at, at + 1))
+    return place
+
+
+def _require_targets_unused(draft: Draft, position: int, place: int) -> None:
+    copy = draft.copy_at(position)
+    if place <= position:
+        raise RewriteError(f"{describe(copy)} comes after that place. Choose a later one.")
+    for at in range(position + 1, place):
+        step = draft.program[at]
+        if isinstance(step, p.Step) and any(
+            overlap(used, target) for used in step.reads + step.writes for target in copy.writes
+        ):
+            raise RewriteError(
+                f"{describe(step)} uses the target of {describe(copy)}, and comes before that "
+                f"place. It can be issued up to {draft.index.place_selector(at)!r}."
+            )
 
 
 def require_sources_ready(

@@ -9,13 +9,14 @@ def walk_backwards(
     fetched: cython.const[cython.longlong][::1],
     issue: cython.const[cython.longlong][::1],
     end: cython.const[cython.longlong][::1],
-    slot: cython.const[cython.longlong][::1],
+    gate: cython.const[cython.longlong][::1],
     offsets: cython.const[cython.longlong][::1],
     awaited: cython.const[cython.longlong][::1],
 ) -> tuple:
     """Slack, and 1 on the path. Entry 2n is the fetch of step n's code, and 2n + 1 the step.
 
-    Step n starts after the earlier steps `awaited[offsets[n]:offsets[n + 1]]` have ended.
+    Step n is issued after step `gate[n]` has ended, if that is not -1.
+    It starts after the earlier steps `awaited[offsets[n]:offsets[n + 1]]` have ended.
     """
     count: cython.Py_ssize_t = len(end)
     results = np.zeros(2 * count, np.int64), np.zeros(2 * count, np.int8)
@@ -51,7 +52,7 @@ def walk_backwards(
 
         own += ready - issue[step]
         core = own if blocks[step] else min(core, own)
-        earlier = slot[step]
+        earlier = gate[step]
         if earlier >= 0:
             ready = max(fetched[step], end[earlier])
             slack[2 * earlier + 1] = min(slack[2 * earlier + 1], core + ready - end[earlier])

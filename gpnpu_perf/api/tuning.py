@@ -1,0 +1,127 @@
+"""What to change, what it would gain, and making the change."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gpnpu_perf.api.kernels import KernelLike, MachineLike, load_kernel
+from gpnpu_perf.api.traces import TraceLike, one_timeline
+from gpnpu_perf.common.errors import GpnpuError, notify
+from gpnpu_perf.common.files import PathLike, require_distinct, write_text
+from gpnpu_perf.formats import ReadOptions
+from gpnpu_perf.kernel import save_kernel
+from gpnpu_perf.kernel.rewrites.selectors import Selection, Selector, listed
+from gpnpu_perf.machine import load_machine
+from gpnpu_perf.timeline import SIMULATOR, Timeline
+from gpnpu_perf.tune.advice import advice_by_replay
+from gpnpu_perf.tune.finding import Finding
+from gpnpu_perf.tune.lane import with_path_lane
+from gpnpu_perf.tune.optimizer import Optimization, optimized
+from gpnpu_perf.tune.rebuild import rebuild
+from gpnpu_perf.tune.recorded import core_named, is_gpnpu
+from gpnpu_perf.tune.replay import Prediction, predict
+from gpnpu_perf.tune.schedules import keywords, literal, schedule_text
+
+
+def with_critical_path(trace: TraceLike) -> Timeline:
+    """The trace with a `Critical path` lane on top. `query("critical_path", trace)` totals it."""
+    return with_path_lane(one_timeline(trace, ReadOptions()))
+
+
+def whatif(
+    trace: TraceLike,
+    machine: MachineLike = None,
+    *,
+    earlier: Mapping[Selector, Selector | None] | None = None,
+    split: Mapping[Selector, int] | None = None,
+    scale: Mapping[Selector, float] | None = None,
+    remove: Selection = (),
+    core: str | None = None,
+    traced_on: MachineLike = None,
+    **settings: object,
+) -> Prediction:
+    """Replay a GPNPU trace: `whatif("trace.pb", ddr_axi_width=128).cycles`.
+
+    `machine` and `settings` change the machine that the trace ran on. A vendor trace does not
+    name that one, so `traced_on` can. The edits are made in the order of the arguments.
+    """
+    timeline = one_timeline(trace, ReadOptions(target=traced_on))
+    rebuilt = rebuild(timeline, core)
+    if timeline.dialect != SIMULATOR and traced_on is None:
+        notify("here machine flags say what to predict. --traced-on says what the trace ran on")
+    target = load_machine(rebuilt.machine if machine is None else machine, **settings)
+    return predict(rebuilt, target, earlier or {}, split or {}, scale or {}, listed(remove))
+
+
+def advise(trace: TraceLike, *, limit: int = 5, core: str | None = None) -> list[Finding]:
+    """What to change, the largest saving first: by replay on a GPNPU, and else as upper bounds."""
+    if not isinstance(limit, int) or limit < 1:
+        raise GpnpuError(f"the limit is {limit!r}, but must be a whole number from 1.")
+    timeline = one_timeline(trace, ReadOptions())
+    if is_gpnpu(timeline):
+        rebuilt = rebuild(timeline, core)
+        for note in rebuilt.notes:
+            notify(note)
+        return advice_by_replay(rebuilt, limit)
+    from gpnpu_perf.sql.session import no_roles_message
+    from gpnpu_perf.tune.bounds import advice_by_bounds
+
+    if not timeline.cores:
+        raise GpnpuError(no_roles_message(timeline))
+    return advice_by_bounds(timeline, core_named(timeline, core), limit)
+
+
+def optimize(
+    kernel: KernelLike,
+    machine: MachineLike = None,
+    *,
+    budget: int | None = None,
+    output: PathLike | Iterable[PathLike] = (),
+    quantize: str | None = None,
+    dims: Mapping[str, int] | None = None,
+    allow_unknown_ops: bool = False,
+    **settings: object,
+) -> Optimization:
+    """Search the rewrites for a faster kernel with the same output, trying up to `budget` changes.
+
+    Each `output` is a `.json` for the kernel, or a `.py` for the schedule that makes it.
+    """
+    outputs = [output] if isinstance(output, str | os.PathLike) else list(output)
+    source = kernel if isinstance(kernel, str | os.PathLike) else None
+    _require_writable(outputs, source)
+    hardware = load_machine(machine, **settings)
+    given = {
+        "quantize": quantize,
+        "dims": dims and dict(dims),
+        "allow_unknown_ops": allow_unknown_ops,
+    }
+    options: dict[str, Any] = {key: value for key, value in given.items() if value}
+    result = optimized(load_kernel(kernel, hardware, **options), hardware, budget)
+    for path in outputs:
+        if Path(path).suffix.lower() == ".json":
+            save_kernel(result.kernel, path)
+        else:
+            load = [_as_seen_from(path, source), *keywords(options)] if source else None
+            write_text(path, schedule_text(result._found, hardware, load))
+    return result
+
+
+def _require_writable(outputs: list[PathLike], source: PathLike | None) -> None:
+    """Before the search, so that a typo does not cost its time."""
+    require_distinct([source] if source else [], outputs)
+    for path in outputs:
+        if Path(path).suffix.lower() not in (".json", ".py"):
+            raise GpnpuError(
+                f"{path}: end the name in .json for the kernel, or .py for its schedule."
+            )
+        if not Path(path).parent.is_dir():
+            raise GpnpuError(f"{path}: its folder does not exist. Create it, or choose another.")
+
+
+def _as_seen_from(script: PathLike, source: PathLike) -> str:
+    """Python for a kernel's name, or for its path from wherever the script is run."""
+    if not Path(source).is_file():
+        return literal(str(source))
+    relative = os.path.relpath(Path(source).absolute(), Path(script).resolve().parent)
+    return f"Path(__file__).resolve().parent / {literal(Path(relative).as_posix())}"

@@ -1,0 +1,50 @@
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from gpnpu_perf.api.traces import one_timeline, write_trace
+from gpnpu_perf.api.tuning import advise, with_critical_path
+from gpnpu_perf.cli.options import FormatFlag, ReadFlags, TraceArgument, with_flag_sets
+from gpnpu_perf.cli.output import emit, show_rows, terminal_width
+from gpnpu_perf.common.files import require_distinct
+from gpnpu_perf.formats.writing import require_trace_name
+from gpnpu_perf.render.findings import findings_text
+from gpnpu_perf.render.text import Records
+
+PANEL = "Tune"
+
+
+@with_flag_sets
+def command(
+    trace: TraceArgument,
+    reading: ReadFlags,
+    limit: Annotated[int, typer.Option(metavar="COUNT", help="How many findings.")] = 5,
+    core: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the core that ends last.")
+    ] = None,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="Write the trace with a Critical path lane."
+        ),
+    ] = None,
+    form: FormatFlag = "table",
+) -> None:
+    """Say what to change, with the evidence and the saving, the largest first.
+
+    Savings are by replay on a GPNPU trace, and upper bounds on other chips.
+
+    Example: gpnpu-perf advise trace.pb -o with-path.pb
+    """
+    if output:
+        require_distinct([trace], [output])
+        require_trace_name(output)
+    timeline = one_timeline(trace, reading.options())
+    if output:
+        write_trace(with_critical_path(timeline), output)
+    findings = [asdict(finding) for finding in advise(timeline, limit=limit, core=core)]
+    if form == "table":
+        emit(findings_text(findings, terminal_width()))
+    else:
+        show_rows(Records([{"rank": rank} | one for rank, one in enumerate(findings, 1)]), form)

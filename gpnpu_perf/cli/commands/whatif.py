@@ -1,0 +1,108 @@
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from gpnpu_perf.api.traces import write_trace
+from gpnpu_perf.api.tuning import whatif
+from gpnpu_perf.cli.options import FormatFlag, MachineFlags, TraceArgument, with_flag_sets
+from gpnpu_perf.cli.output import show_object
+from gpnpu_perf.common.errors import GpnpuError, notify
+from gpnpu_perf.common.files import require_distinct
+from gpnpu_perf.common.quantities import parse_count, parse_number
+from gpnpu_perf.formats.writing import require_trace_name
+
+PANEL = "Tune"
+T = TypeVar("T")
+
+
+def _edit(metavar: str, meaning: str) -> Any:
+    return typer.Option(metavar=metavar, help=meaning, rich_help_panel="Edits, made in this order")
+
+
+@with_flag_sets
+def command(
+    trace: TraceArgument,
+    flags: MachineFlags,
+    earlier: Annotated[
+        list[str] | None,
+        _edit(
+            "OP[=PLACE]",
+            "Issue a copy at a region's start, 'before OP', 'after OP' or 'cycle N'. "
+            "With no place, as early as it can be.",
+        ),
+    ] = None,
+    split: Annotated[list[str] | None, _edit("OP=BANDS", "Cut a copy into bands.")] = None,
+    scale: Annotated[
+        list[str] | None, _edit("OP=FACTOR", "Multiply a step's cycles or a copy's bytes.")
+    ] = None,
+    remove: Annotated[list[str] | None, _edit("OP", "Leave an operation out.")] = None,
+    core: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the core that ends last.")
+    ] = None,
+    traced_on: Annotated[
+        str | None,
+        typer.Option(metavar="PRESET|FILE", help="The machine that a vendor trace ran on."),
+    ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option("-o", "--output", metavar="FILE", help="Write the predicted trace."),
+    ] = None,
+    form: FormatFlag = "table",
+) -> None:
+    """Replay a GPNPU trace on another machine, or with operations changed.
+
+    Machine flags change the machine that the trace ran on. OP is a slice's name, NAME#2 for the second of that name, a pattern, a region, 'step N' or 'flow N'.
+
+    Example: gpnpu-perf whatif trace.pb --ddr-axi-width 128 --split "load input=8"
+    """  # noqa: E501
+    outputs = outputs or []
+    require_distinct([trace], outputs)
+    for path in outputs:
+        require_trace_name(path)
+    settings: dict[str, Any] = flags.settings()
+    places = (text.partition("=") for text in earlier or ())
+    prediction = whatif(
+        trace,
+        flags.target,
+        earlier={copy.strip(): place.strip() or None for copy, _, place in places},
+        split=_amounts("--split", split, parse_count),
+        scale=_amounts("--scale", scale, parse_number),
+        remove=remove or (),
+        core=core,
+        traced_on=traced_on,
+        **settings,
+    )
+    for note in prediction.notes:
+        notify(note)
+    for path in outputs:
+        write_trace(prediction, path)
+    error, replayed = prediction.replay_error, prediction.replayed_cycles
+    summary = {
+        "traced_cycles": prediction.traced_cycles,
+        "replayed_cycles": replayed,
+        "replay_error": error,
+        "cycles": prediction.cycles,
+        "microseconds": round(prediction.cycles / prediction.machine.clock * 1e6, 3),
+        "saving": prediction.saving,
+        "written": outputs,
+    }
+    if form == "table":
+        summary["replay_error"] = f"{error:+.2%}" if error else "none"
+        summary["saving"] = f"{prediction.saving:,} ({prediction.saving / max(replayed, 1):.1%})"
+    show_object(summary, form)
+
+
+def _amounts(
+    flag: str, given: list[str] | None, parse: Callable[[object], T]
+) -> dict[str | int, T]:
+    amounts: dict[str | int, T] = {}
+    for text in given or ():
+        operation, _, amount = text.rpartition("=")
+        try:
+            amounts[operation.strip()] = parse(amount if operation else "")
+        except ValueError as expected:
+            raise GpnpuError(
+                f"{flag} got '{text}'. Write an operation, =, and {expected}."
+            ) from None
+    return amounts

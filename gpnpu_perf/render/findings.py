@@ -1,0 +1,68 @@
+"""Advice as numbered paragraphs."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpnpu_perf.render.table import handy_unit, printable
+
+_TITLES = {
+    "late_issue": "Late issue while DDR idles",
+    "queue_full": "Full descriptor queue",
+    "store_and_forward": "Store-and-forward",
+    "in_order_queue": "Blocked behind an in-order queue",
+    "unoverlapped": "Unoverlapped transfer",
+    "no_op": "Time with no op",
+    "far_from_roofline": "Far from the roofline",
+}
+_FOOTNOTES = {
+    "replay": "Savings are by replay, each with the changes to the program above it made.",
+    "replay alone": "A saving marked 'alone' is for that change by itself.",
+    "upper bound": "These are upper bounds: a real change saves less. Windows show the worst case.",
+}
+_INDENT = " " * 11
+
+
+def findings_text(findings: Sequence[Mapping[str, Any]], width: int | None) -> str:
+    if not findings:
+        return "No advice: no change that was tried shortens the run noticeably."
+    blocks = [_block(rank, finding, width) for rank, finding in enumerate(findings, 1)]
+    bases = {finding["basis"] for finding in findings}
+    notes = [note for basis, note in _FOOTNOTES.items() if basis in bases]
+    if (error := findings[0]["replay_error"]) is not None:
+        notes.append(f"The unchanged replay is {f'off by {error:+.2%}' if error else 'exact'}.")
+    return "\n\n".join([*blocks, _filled(" ".join(notes), "", "", width)])
+
+
+def _block(rank: int, finding: Mapping[str, Any], width: int | None) -> str:
+    kind, basis, unit = finding["kind"], finding["basis"], finding["unit"]
+    title = _TITLES.get(kind, kind.replace("_", " ").capitalize())
+    shown, ticks = handy_unit(unit, finding["saving"])
+    amount = f"{finding['saving']:,}" if ticks == 1 else f"{finding['saving'] / ticks:,.1f}"
+    verb = "saves at most" if basis == "upper bound" else "saves"
+    alone = " alone" * (basis == "replay alone")
+    heading = f"{title}: {verb} {amount} {shown} ({finding['share']:.1%}){alone}"
+    place = [f"--window {finding['start_time']}:{finding['end_time']}"]
+    place += [f"in '{finding['region']}'"] * bool(finding["region"])
+    rows = {
+        "Seen": finding["evidence"],
+        "Where": ", ".join(place),
+        "Source": finding["source"],
+        "Change": finding["change"],
+        "Memory": finding["memory"],
+    }
+    lines = [_filled(heading, f"{rank}. ", "   ", width)]
+    lines += [
+        _filled(text, f"   {label:<8}", _INDENT, width) for label, text in rows.items() if text
+    ]
+    return "\n".join(lines)
+
+
+def _filled(text: str, first: str, rest: str, width: int | None) -> str:
+    return textwrap.fill(
+        printable(text),
+        max(width or 10_000, 30),
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_on_hyphens=False,
+    )

@@ -1,0 +1,1 @@
+"""What to change, what it would gain, and making the change."""

@@ -1,0 +1,167 @@
+"""Advice on a GPNPU trace: the first steps of a search, and what the machine holds back."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from math import ceil, log2
+
+from gpnpu_perf.common.errors import notify
+from gpnpu_perf.kernel import program as p
+from gpnpu_perf.kernel.model import capacity
+from gpnpu_perf.machine import Machine
+from gpnpu_perf.sim.engine import WaitKind
+from gpnpu_perf.tune.finding import Finding
+from gpnpu_perf.tune.leads import Change, Lead
+from gpnpu_perf.tune.leads.crowding import full_queues
+from gpnpu_perf.tune.leads.lead import stalls_by_holder, total
+from gpnpu_perf.tune.optimizer import require_no_hazards
+from gpnpu_perf.tune.rebuild import ENDLESS_MEMORY, Rebuilt
+from gpnpu_perf.tune.schedules import python_of
+from gpnpu_perf.tune.search import LEAST_SHARE, Improvement, Search
+from gpnpu_perf.tune.situation import Situation
+
+_ALONE = "replay alone"
+_WIDEST_BUS = 1 << 16
+
+
+def advice_by_replay(rebuilt: Rebuilt, limit: int) -> list[Finding]:
+    machine = rebuilt.roomy(rebuilt.machine)
+    require_no_hazards(rebuilt.kernel, machine)
+    advisor = _Advisor(rebuilt, Situation(rebuilt.kernel, machine))
+    search = Search(advisor.start, None, advisor.could_fit)
+    findings = [advisor.finding(one) for one in search.run(limit)]
+    if search.trials == search.budget and len(findings) < limit:
+        notify(f"stopped after trying {search.budget:,} changes, so there may be more to gain")
+    least = max(LEAST_SHARE * advisor.start.cycles, 1)
+    for other in advisor.machine_findings(findings):
+        if other.saving >= least:
+            above = [at for at, one in enumerate(findings) if one.saving >= other.saving]
+            findings.insert(max(above, default=-1) + 1, other)
+    return findings[:limit]
+
+
+class _Advisor:
+    def __init__(self, rebuilt: Rebuilt, start: Situation) -> None:
+        self.rebuilt, self.start = rebuilt, start
+
+    def could_fit(self, change: Change) -> bool:
+        machine = self.rebuilt.machine
+        return all(size <= capacity(machine, space) for space, size in change.holds.items())
+
+    def finding(self, found: Improvement) -> Finding:
+        finding = self._about(found.lead, found.before, found.saving, found.change.words)
+        python = python_of(found.change.calls) if self.rebuilt.has_addresses else None
+        return replace(finding, basis="replay", memory=self._memory(found), python=python)
+
+    def machine_findings(self, known: list[Finding]) -> Iterator[Finding]:
+        yield from self._wider_bus()
+        if all(one.kind != "queue_full" for one in known):
+            yield from self._deeper_queue()
+        if self.rebuilt.has_addresses:
+            yield from self._more_memory(max((one.saving for one in known), default=0))
+
+    def _wider_bus(self) -> Iterator[Finding]:
+        now, machine = self.start, self.start.machine
+        memory = machine.memory_rate(max(machine.ext_read_bw, machine.ext_write_bw))
+        waits = stalls_by_holder(now, p.Load, p.Store)
+        if memory > machine.bus_rate and waits:
+            doublings = ceil(log2(memory / machine.bus_rate))
+            width = min(machine.ddr_axi_width << doublings, _WIDEST_BUS)
+            evidence = (
+                f"The {machine.ddr_axi_width}-bit bus carries {float(machine.bus_rate):.2f} "
+                f"B/cycle, and the memory could give {float(memory):.2f}."
+            )
+            worst = max(waits, key=lambda at: total(waits[at]))
+            lead = Lead("narrow_bus", worst, waits[worst], 0, evidence, iter(()))
+            change = f"Use a {width}-bit bus: --ddr-axi-width {width}."
+            yield self._on(machine.with_settings(ddr_axi_width=width), lead, change)
+
+    def _deeper_queue(self) -> Iterator[Finding]:
+        machine = self.start.machine
+        if leads := list(full_queues(self.start)):
+            slots = min(2 * machine.els_slots, 1 << 16)
+            change = f"Use a machine with {slots} ELS slots: --set els_slots={slots}."
+            lead = max(leads, key=lambda one: one.bound)
+            yield self._on(machine.with_settings(els_slots=slots), lead, change)
+
+    def _more_memory(self, best_known: int) -> Iterator[Finding]:
+        """A change that beats all those that fit."""
+        machine = self.rebuilt.machine
+        roomy = Situation(self.start.kernel, machine.with_settings(**ENDLESS_MEMORY))
+        for found in Search(roomy, None).run(1):
+            if found.saving > best_known and found.after.kernel.misfits(machine):
+                needs = (
+                    f"{used:,} B of {space.upper()} in all, and the machine has {size:,} B"
+                    for space in p.ON_CHIP
+                    if (used := found.after.kernel.footprint(space))
+                    > (size := capacity(machine, space))
+                )
+                finding = self._about(found.lead, roomy, found.saving, found.change.words)
+                yield replace(finding, memory=f"It does not fit: it needs {'; '.join(needs)}.")
+
+    def _on(self, machine: Machine, lead: Lead, change: str) -> Finding:
+        saving = self.start.cycles - Situation(self.start.kernel, machine).cycles
+        return self._about(lead, self.start, saving, change)
+
+    def _about(self, lead: Lead, now: Situation, saving: int, change: str) -> Finding:
+        recorded, subject = self.rebuilt.recorded, now.program[lead.subject]
+        assert isinstance(subject, p.Step)
+        own = [s for s in lead.stalls if s.holder == lead.subject and s.kind != WaitKind.FETCH]
+        first, last = (self._in_the_trace(now, (own or lead.stalls)[at].step) for at in (0, -1))
+        worst = max(own or lead.stalls, key=lambda stall: stall.end - stall.start)
+        return Finding(
+            kind=lead.kind,
+            saving=saving,
+            share=saving / self.start.cycles,
+            basis=_ALONE,
+            evidence=lead.evidence,
+            change=change,
+            memory=None,
+            operation=subject.name,
+            source=subject.source or None,
+            region=_region_at(now, worst.step),
+            start_time=first[0] + recorded.origin,
+            end_time=last[1] + recorded.origin,
+            core=recorded.timeline.cores[recorded.core].name,
+            unit="cycle",
+            replay_error=recorded.error_of(self.start.cycles),
+        )
+
+    def _in_the_trace(self, now: Situation, position: int) -> tuple[int, int]:
+        """The gap in compute that holds a step. No rewrite adds, drops or reorders compute."""
+        number, start = bisect_left(now.positions_of(p.Compute), position), self.start
+        computes = start.positions_of(p.Compute)
+        return (
+            start.end[computes[number - 1]] if number else 0,
+            start.start[computes[number]] if number < len(computes) else start.cycles,
+        )
+
+    def _memory(self, found: Improvement) -> str:
+        holds, machine = found.change.holds, self.rebuilt.machine
+        needs = " and ".join(f"{size:,} B of {space.upper()}" for space, size in holds.items())
+        if not self.rebuilt.has_addresses:
+            unseen = ", nor where the all-to-alls are" * ("lrm" in holds)
+            return (
+                f"{needs}. The trace has no addresses, so it cannot show that this is free{unseen}."
+                if holds
+                else "None, unless a buffer must stay in use longer, which the trace cannot show."
+            )
+        before, after = found.before.kernel, found.after.kernel
+        spans = " and ".join(
+            f"{after.footprint(space):,} of the {capacity(machine, space):,} B of {space.upper()}"
+            for space in p.ON_CHIP
+            if space in holds or after.footprint(space) > before.footprint(space)
+        )
+        if holds:
+            return f"{needs}, which is free: the kernel then spans {spans}."
+        return f"The kernel then spans {spans}." if spans else "No more than now."
+
+
+def _region_at(now: Situation, position: int) -> str | None:
+    inside: list[str] = []
+    for at in now.positions_of(p.Enter, p.Leave):
+        if at >= position:
+            break
+        mark = now.program[at]
+        inside = [*inside, mark.name] if isinstance(mark, p.Enter) else inside[:-1]
+    return inside[-1] if inside else None

@@ -1,0 +1,27 @@
+"""One piece of advice."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A result of `advise`. Times are in `unit`, and those of the trace that was given."""
+
+    kind: str
+    saving: int
+    share: float  # of the run
+    #: `replay`: with the `replay` findings above it applied. `replay alone`: a change of machine,
+    #: by itself. `upper bound`: no change can save more, and a real one saves less.
+    basis: str
+    evidence: str
+    change: str
+    memory: str | None
+    operation: str | None
+    source: str | None
+    region: str | None
+    start_time: int
+    end_time: int
+    core: str
+    unit: str
+    replay_error: float | None = None  # of the unchanged replay, as a share of the run
+    python: str | None = None  # the rewrites that make the change in a kernel

@@ -1,0 +1,138 @@
+"""A rebuilt program, run again on another machine or with some operations changed."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.kernel import Kernel, rewrites
+from gpnpu_perf.kernel import program as p
+from gpnpu_perf.kernel.rewrites.selectors import Index, Selector
+from gpnpu_perf.machine import Machine
+from gpnpu_perf.sim.lanes import On, core_of
+from gpnpu_perf.timeline import Counters, Timeline
+from gpnpu_perf.tune import edits
+from gpnpu_perf.tune.rebuild import Rebuilt
+from gpnpu_perf.tune.situation import Situation
+
+_NUMBERED = re.compile(r"(step |flow |cycle )?(\d[\d,]{0,20})")
+_MEMORY_ARGS = ("source_address", "target_address", "reads", "writes", "padding", "padding_bytes")
+_MOST_SCALED = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The result of `whatif`. Pass it wherever a trace is wanted."""
+
+    cycles: int
+    traced_cycles: int  # what the trace shows
+    replayed_cycles: int  # the same program on the same machine, rebuilt from the trace
+    replay_error: float  # their difference, as a share of the trace
+    machine: Machine = field(repr=False)
+    notes: tuple[str, ...]
+    _run: Situation = field(repr=False)
+
+    @property
+    def saving(self) -> int:
+        """Cycles fewer than the unchanged replay."""
+        return self.replayed_cycles - self.cycles
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        timeline = self._run.timeline
+        if self._run.machine != self.machine:  # its addresses are made up
+            counters = timeline.counters
+            kept = counters.lane != On.OCM_IN_USE
+            timeline = replace(
+                timeline,
+                args=timeline.args.without(*_MEMORY_ARGS),
+                counters=Counters(counters.lane[kept], counters.ns[kept], counters.value[kept]),
+                cores=(core_of(self.machine),),
+            )
+        notes = (
+            *timeline.notes,
+            *self.notes,
+            "this run is a prediction, made by replaying a trace",
+        )
+        return replace(timeline, notes=tuple(dict.fromkeys(notes)))
+
+
+def predict(
+    rebuilt: Rebuilt,
+    machine: Machine,
+    earlier: Mapping[Selector, Selector | None],
+    split: Mapping[Selector, int],
+    scale: Mapping[Selector, float],
+    remove: Sequence[Selector],
+) -> Prediction:
+    unchanged = Situation(rebuilt.kernel, rebuilt.roomy(rebuilt.machine))
+    names, roomy = _Names(rebuilt, unchanged), rebuilt.roomy(machine)
+    kernel, notes = rebuilt.kernel, list(rebuilt.notes)
+    kernel.require_fit(roomy)
+    for copy, place in earlier.items():
+        to = None if place is None else names.place(place)
+        kernel = rewrites.issue_earlier(kernel, names.step(copy), to, machine=roomy)
+    for copy, bands in split.items():
+        kernel = rewrites.split_copy(kernel, names.step(copy), bands, machine=roomy)
+    for step, factor in scale.items():
+        if not isinstance(factor, int | float) or not 0 <= factor <= _MOST_SCALED:
+            raise GpnpuError(
+                f"the factor for {step!r} is {factor!r}. Choose 0 to {_MOST_SCALED:,}."
+            )
+        kernel = edits.scaled(kernel, _selected(kernel, [names.step(step)]), factor)
+    if steps := list(map(names.step, remove)):
+        kernel = edits.removed(kernel, _selected(kernel, steps))
+    for given in (*earlier, *scale, *remove):
+        with suppress(rewrites.RewriteError):  # it may name what an earlier edit made
+            if (count := len(_selected(rebuilt.kernel, [names.step(given)]))) > 1:
+                notes.append(f"'{given}' selects {count:,} operations, and all were changed")
+    if earlier and not rebuilt.has_addresses:
+        notes.append("the trace cannot show that memory is free for a copy that is issued earlier")
+    run = Situation(kernel, roomy)
+    cycles = (run.cycles, rebuilt.recorded.cycles, unchanged.cycles)
+    error = rebuilt.recorded.error_of(unchanged.cycles)
+    return Prediction(*cycles, error, machine, tuple(notes), run)
+
+
+def _selected(kernel: Kernel, selectors: list[Selector]) -> set[int]:
+    kinds = (p.Transfer, p.Compute, p.AllToAll)
+    return set(Index(kernel.program).steps(selectors, kinds, "copy or compute step"))
+
+
+class _Names:
+    """Numbers from the trace as names, which still hold after other edits."""
+
+    def __init__(self, rebuilt: Rebuilt, run: Situation) -> None:
+        self._rebuilt, self._run = rebuilt, run
+
+    def step(self, given: Selector) -> Selector:
+        position = self._position(given, ("step", "flow"))
+        return given if position is None else self._run.index.selector(position)
+
+    def place(self, given: Selector) -> Selector:
+        position = self._position(given, ("step", "flow", "cycle"))
+        return given if position is None else self._run.index.place_selector(position)
+
+    def _position(self, given: Selector, words: tuple[str, ...]) -> int | None:
+        recorded, match = self._rebuilt.recorded, _NUMBERED.fullmatch(str(given))
+        if not match or given in recorded.names or self._is_region(given):
+            return None
+        word, number = (match[1] or "step").strip(), int(match[2].replace(",", ""))
+        if word not in words:
+            return None
+        if word == "cycle":
+            return min(bisect_left(self._run.reached, number - recorded.origin), len(self._run.end))
+        key = "step" if word == "step" else "flow_id"
+        numbers = recorded.numbers(key, -1)
+        if number not in numbers:
+            raise GpnpuError(
+                f"{recorded.timeline.name}: no operation has the {key} {number}. "
+                "`gpnpu-perf query transfers TRACE` lists the copies."
+            )
+        return self._rebuilt.positions[numbers.index(number)]
+
+    def _is_region(self, given: Selector) -> bool:
+        return isinstance(given, str) and p.Enter(given) in self._run.program

@@ -1,0 +1,186 @@
+"""A simulated kernel, with what the search asks of it: who waits, and where there is room."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from gpnpu_perf.kernel import Kernel
+from gpnpu_perf.kernel import program as p
+from gpnpu_perf.kernel.rewrites.pieces import consumers, overlap
+from gpnpu_perf.kernel.rewrites.selectors import Index, Selection, Selector
+from gpnpu_perf.kernel.unroll import expand
+from gpnpu_perf.machine import Machine
+from gpnpu_perf.sim.engine import WaitKind, schedule
+from gpnpu_perf.sim.execution import Execution
+from gpnpu_perf.sim.stream import stream_of
+from gpnpu_perf.sim.tracing import timeline_of
+from gpnpu_perf.timeline import Role, Timeline
+from gpnpu_perf.timeline.slack import CRITICAL
+
+
+class Stall(NamedTuple):
+    """A row of the engine's `Stalls`."""
+
+    step: int
+    start: int
+    end: int
+    kind: int
+    holder: int
+    wanted: int
+
+
+class Opening(NamedTuple):
+    """A time in which a queue is idle, and the places from which a copy would get into it."""
+
+    begin: int
+    deadline: int
+    places: range
+
+    @property
+    def room(self) -> int:
+        return self.deadline - self.begin
+
+
+class Situation:
+    """Steps go by their position in the unrolled kernel."""
+
+    def __init__(self, kernel: Kernel, machine: Machine) -> None:
+        self.kernel, self.machine = kernel, machine
+        self._stream = stream_of(kernel)
+        self.times = schedule(self._stream, kernel, machine)
+        self.cycles = self.times.cycles
+        self._positions: dict[tuple[type, ...], list[int]] = {}
+
+    @cached_property
+    def program(self) -> list[p.Instruction]:
+        return list(expand(self.kernel.program))
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.program)
+
+    @property
+    def timeline(self) -> Timeline:
+        run = Execution(self.kernel, self.machine, self._stream, self.times)
+        return timeline_of(run, "standard")
+
+    @cached_property
+    def start(self) -> list[int]:
+        return list(self.times.start.tolist())
+
+    @cached_property
+    def end(self) -> list[int]:
+        return list(self.times.end.tolist())
+
+    @cached_property
+    def reached(self) -> list[int]:
+        return list(self.times.reached.tolist())
+
+    @cached_property
+    def stalls(self) -> list[Stall]:
+        """The core's waits for what is on the critical path, in order."""
+        stalls = self.times.stalls
+        columns = (getattr(stalls, field).tolist() for field in Stall._fields)
+        transfers, fetches = self._critical
+        critical = (
+            stall
+            for stall in map(Stall._make, zip(*columns, strict=True))
+            if (
+                stall.step in fetches if stall.kind == WaitKind.FETCH else stall.holder in transfers
+            )
+        )
+        return sorted(critical, key=lambda stall: stall.start)
+
+    def critical(self, *kinds: type) -> list[int]:
+        return [at for at in self.positions_of(*kinds) if at in self._critical[0]]
+
+    def positions_of(self, *kinds: type) -> list[int]:
+        if kinds not in self._positions:
+            self._positions[kinds] = self._stream.steps_of(*kinds).tolist()
+        return self._positions[kinds]
+
+    def copy_at(self, position: int) -> p.Transfer:
+        copy = self.program[position]
+        assert isinstance(copy, p.Transfer)
+        return copy
+
+    def length(self, position: int) -> int:
+        return self.end[position] - self.start[position]
+
+    def first_use(self, position: int) -> int:
+        """The first step that reads what a copy delivers, or else the program's end."""
+        return next((at for at, _, _ in consumers(self.program, position)), len(self.program))
+
+    def producer(self, position: int) -> int:
+        """The last step that writes some of a copy's sources, or -1."""
+        sources = self.copy_at(position).reads
+        writers = sorted({at for view in sources for at in self._writers.get(view.tensor, ())})
+        for at in reversed(writers[: bisect_left(writers, position)]):
+            writes = getattr(self.program[at], "writes", ())
+            if any(overlap(written, source) for written in writes for source in sources):
+                return at
+        return -1
+
+    def openings(self, kind: type[p.Transfer], first: int, last: int) -> Iterator[Opening]:
+        """The idle times of a queue that places `first` to `last` lead into."""
+        # No stream may be in flight at a barrier or an all-to-all.
+        joins = (p.Barrier, p.AllToAll) if kind in (p.Read, p.Write) else ()
+        fences = self.positions_of(kind, *joins)
+        for after in range(bisect_left(fences, first), bisect_left(fences, last) + 1):
+            previous = fences[after - 1] if after else -1
+            following = fences[after] if after < len(fences) else len(self.program)
+            places = range(max(previous + 1, first), min(following, last) + 1)
+            begin = max(self.end[previous] if after else 0, self.reached[places.start])
+            deadline = self.start[following] if after < len(fences) else self.cycles
+            if following == last or after == len(fences):
+                deadline = min(deadline, max(self.reached[last], begin) if joins else deadline)
+            if deadline > begin and places.start < last:
+                yield Opening(begin, deadline, places)
+
+    def place_in(self, opening: Opening, cycles: int) -> int:
+        """The last place that leaves a copy its time, so that it holds memory the least long."""
+        by = max(opening.deadline - cycles, opening.begin)
+        first = opening.places.start
+        last = max(bisect_right(self.reached, by, first, opening.places.stop) - 1, first)
+        entries = self.positions_of(p.Enter)
+        entry = bisect_left(entries, last) - 1
+        return entries[entry] + 1 if entry >= 0 and entries[entry] + 1 >= first else last
+
+    def named(self, positions: Iterable[int]) -> Selection:
+        return _one_or_list([self.index.selector(at) for at in positions])
+
+    def named_places(self, places: Iterable[int]) -> Selection:
+        return _one_or_list([self.index.place_selector(at) for at in places])
+
+    def named_run(self, positions: list[int]) -> Selection:
+        """Like `named`, but as 'first .. last' where that selects the same steps."""
+        span = " .. ".join(str(self.index.selector(at)) for at in (positions[0], positions[-1]))
+        is_named = all(isinstance(self.index.selector(positions[at]), str) for at in (0, -1))
+        kind = type(self.program[positions[0]])
+        between = [at for at in self.positions_of(kind) if positions[0] <= at <= positions[-1]]
+        is_run = len(positions) > 2 and is_named and span.count(" .. ") == 1
+        return span if is_run and between == positions else self.named(positions)
+
+    @cached_property
+    def _writers(self) -> dict[str, list[int]]:
+        writers: dict[str, list[int]] = {}
+        for at, step in enumerate(self.program):
+            for view in getattr(step, "writes", ()):
+                writers.setdefault(view.tensor, []).append(at)
+        return writers
+
+    @cached_property
+    def _critical(self) -> tuple[set[int], set[int]]:
+        """The steps on the path, and the steps whose fetch is."""
+        timeline = self.timeline
+        step = timeline.args.column("step").integers()[0]
+        on_path, is_fetch = (
+            timeline.args.column(CRITICAL).present,
+            timeline.slices.role == Role.FETCH,
+        )
+        return set(step[on_path & ~is_fetch].tolist()), set(step[on_path & is_fetch].tolist())
+
+
+def _one_or_list(selectors: list[Selector]) -> Selection:
+    return selectors[0] if len(selectors) == 1 else selectors
