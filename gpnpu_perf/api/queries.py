@@ -93,9 +93,7 @@ class Connection:
         from html import escape
 
         frame = self.traces
-        brief = frame.loc[:, :"ratio"].to_html(  # type: ignore[misc]
-            index=False, na_rep="", max_rows=_MOST_ROWS_SHOWN
-        )
+        brief = frame.loc[:, :"ratio"].to_html(index=False, na_rep="", max_rows=_MOST_ROWS_SHOWN)
         queries = ", ".join(query.name for query in saved_queries())
         return f"<p>{escape(repr(self)[1:-1])}</p>{brief}<p>Saved queries: {queries}</p>"
 

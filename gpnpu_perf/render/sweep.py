@@ -22,9 +22,13 @@ def draw_sweep(
     """A time is NaN where the point does not run."""
     steps = sorted({point[0] for point in points})
     lines: dict[tuple[Any, ...], list[float]] = {}
-    for (step, *others), time in zip(points, microseconds, strict=True):
-        lines.setdefault(tuple(others), [math.nan] * len(steps))[steps.index(step)] = time
-    require_few_lines(len(lines))
+    for (step, *rest), time in zip(points, microseconds, strict=True):
+        lines.setdefault(tuple(rest), [math.nan] * len(steps))[steps.index(step)] = time
+    if len(lines) > MOST_LINES:
+        raise GpnpuError(
+            f"the plot would have {len(lines):,} lines, and holds up to {MOST_LINES}. Put the "
+            "setting with the most values first, or vary fewer."
+        )
     figure = Picture((9, 5), DPI, facecolor="white", layout="constrained")
     axes = figure.add_subplot()
     for place, (others, times) in enumerate(lines.items()):
@@ -50,14 +54,6 @@ def draw_sweep(
     if axes.get_legend_handles_labels()[1]:
         figure.legend(title=", ".join(names[1:]), loc="outside right upper", frameon=False)
     return figure
-
-
-def require_few_lines(count: int) -> None:
-    if count > MOST_LINES:
-        raise GpnpuError(
-            f"the plot would have {count:,} lines, and holds up to {MOST_LINES}. Put the setting "
-            "with the most values first, or vary fewer."
-        )
 
 
 def _text(text: str) -> str:

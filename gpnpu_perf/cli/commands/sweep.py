@@ -63,8 +63,8 @@ def command(
 def _grid(vary: list[str]) -> dict[str, list[str]]:
     grid: dict[str, list[str]] = {}
     for given in vary:
-        [(name, values)] = pairs("--vary", [given]).items()
-        grid.setdefault(name, []).extend(filter(None, map(str.strip, values.split(","))))
+        [(name, typed)] = pairs("--vary", [given]).items()
+        grid.setdefault(name, []).extend(filter(None, map(str.strip, typed.split(","))))
     for name, values in grid.items():
         # Read as they stand, the 2 in 2,4MB would be bytes.
         if any(map(str.isdigit, values)) and re.fullmatch(r"[\d.]+ *[A-Za-z/]+", values[-1]):
@@ -85,17 +85,17 @@ def _show(rows: list[dict[str, Any]], names: list[str]) -> None:
         shown.append(line)
     show_rows(Records(shown), "table")
     below = [f"[{number}] {reason}" for number, reason in enumerate(reasons, 1)]
-    if least := least_that_suffice(rows, names):
+    if least := _least_that_suffice(rows, names):
         points = "; or ".join(
             ", ".join(f"{n}={spelled(n, row[n])}" for n in names) for row in least
         )
         below.insert(0, f"The least within {NEARLY_FASTEST - 1:.0%} of the fastest: {points}")
     width = terminal_width() or 1 << 30
-    for line in below:
-        emit("\n" + textwrap.fill(printable(line), width))
+    for remark in below:
+        emit("\n" + textwrap.fill(printable(remark), width))
 
 
-def least_that_suffice(rows: list[dict[str, Any]], names: list[str]) -> list[dict[str, Any]]:
+def _least_that_suffice(rows: list[dict[str, Any]], names: list[str]) -> list[dict[str, Any]]:
     """The nearly fastest points that no other such point undercuts in every setting."""
     if not all(type(rows[0][name]) in (int, float) for name in names):
         return []

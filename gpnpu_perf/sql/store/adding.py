@@ -168,7 +168,8 @@ def _parse(drafts: Path, jobs: Sequence[Candidate]) -> _Batch:
             f"{drafts.parents[1]}: a worker cannot see the store. Put it, and the traces, on "
             "storage that every worker has under the same path."
         )
-    failures, notices = {}, []
+    failures: dict[int, str] = {}
+    notices: list[str] = []
 
     def loaded() -> Iterator[tuple[Entry, Timeline]]:
         for job in jobs:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
-import numpy as np
 
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.common.files import open_input, read_text
@@ -39,13 +39,16 @@ def digest_of(*values: object) -> str:
 def file_digest(path: Path | str) -> str:
     if Path(path).exists() and not Path(path).is_file():
         raise GpnpuError(f"{path}: this is a pipe or a device. Save it to a file, and add that.")
+    content = hashlib.sha256()
     with open_input(path) as file:
         try:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+            while piece := file.read(1 << 20):
+                content.update(piece)
         except OSError as error:
             raise GpnpuError(
                 f"{path}: cannot read it ({error.strerror}). Check the disk."
             ) from None
+    return content.hexdigest()[:32]
 
 
 def as_text(name: object) -> str:
@@ -76,10 +79,11 @@ class FileCandidates:
 def of_timeline(timeline: Timeline, tags: Tags) -> Candidate:
     """It has no path to tell it from an equal run, so its tags do that."""
     content = hashlib.sha256()
-    for part in (timeline.slices, timeline.flows, timeline.counters, *timeline.args.blocks):
+    parts: list[Any] = [timeline.slices, timeline.flows, timeline.counters, *timeline.args.blocks]
+    for part in parts:
         for column in fields(part):
-            content.update(np.ascontiguousarray(getattr(part, column.name)))
-    content.update(timeline.strings.buffers()[1])
+            content.update(getattr(part, column.name).tobytes())
+    content.update(timeline.strings.buffers()[1].tobytes())
     digest = digest_of(content.hexdigest(), timeline.cores, timeline.lanes, tags)
     name = as_text(timeline.name)
     return Candidate(Entry(name, name, digest, "", dict(tags)), lambda: timeline, 0)

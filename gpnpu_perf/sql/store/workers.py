@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from types import ModuleType
@@ -31,7 +31,7 @@ class Workers:
         usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         self.count = count or usable or 1
 
-    def map(self, work: Callable[[Job], Done], jobs: Sequence[Job]) -> Iterator[Done]:
+    def map(self, work: Callable[[Job], Done], jobs: Sequence[Job]) -> Generator[Done, None, None]:
         """Results as they come. Closing the iterator stops the rest."""
         if min(self.count, len(jobs)) <= 1:
             yield from map(work, jobs)
@@ -63,7 +63,7 @@ class DaskWorkers(Workers):
             client.wait_for_workers(1)
         super().__init__(sum(client.nthreads().values()) or 1)
 
-    def map(self, work: Callable[[Job], Done], jobs: Sequence[Job]) -> Iterator[Done]:
+    def map(self, work: Callable[[Job], Done], jobs: Sequence[Job]) -> Generator[Done, None, None]:
         import distributed
 
         futures = self._client.map(work, jobs, pure=False)
