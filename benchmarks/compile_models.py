@@ -1,6 +1,6 @@
 """Compiles and simulates published ONNX models, and times ResNet-50 from file to gap report.
 
-Run: python benchmarks/compile_models.py [MORE.onnx ...]
+Run: python -m benchmarks.compile_models [MORE.onnx ...]
 Exits with 1 if a kernel fails its check or the time is over its target.
 """
 
@@ -65,10 +65,10 @@ def seconds_to_gap_report(model: Path, *flags: str) -> float:
         return time.perf_counter() - began
 
 
-def main() -> int:
+def main(*more: Path) -> int:
     print("| Model | Million MACs | Bytes read | Cycles | Over floor | Instructions | Compile, s |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    paths = [*map(Path, sys.argv[1:]), *sorted(LIGHT.glob("*.onnx"))]
+    paths = [*more, *sorted(LIGHT.glob("*.onnx"))]
     passed = [report(path.stem.removeprefix("light_"), path, "int8") for path in paths]
     passed += report_minilm()
     print()
@@ -81,4 +81,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*map(Path, sys.argv[1:])))

@@ -49,10 +49,10 @@ def test_a_coarse_trace_says_why_it_has_no_layers():
 
 
 @pytest.mark.parametrize("window", [None, "40000:200000"])
-def test_both_engines_give_the_same_rows(vgg, trace_processor, window):
+def test_both_engines_give_the_same_rows(vgg, window):
     runs = [vgg, simulate("mobilenet_v2")]
     for run in runs:
-        with connect(run, engine="trace_processor", trace_processor=trace_processor) as perfetto:
+        with connect(run, engine="trace_processor") as perfetto:
             theirs = perfetto.query("layers", window=window)
         ours = query("layers", run, window=window)
         assert len(ours) > 1
@@ -68,7 +68,9 @@ def test_compile_writes_the_kernel_that_sim_runs(tmp_path, capsys):
     assert "single published network" in err and "acme.Twist" in err
     assert run_command(["sim", model, *flags]) == 0
     run = simulate(kernel)
-    assert json.loads(capsys.readouterr().out)["cycles"] == run.cycles
+    out, err = capsys.readouterr()
+    assert json.loads(out)["cycles"] == run.cycles
+    assert "single published network" in err
     assert "unknown operator acme.Twist" in list(query("layers", run).note)[-1]
 
 
@@ -76,6 +78,10 @@ def test_compile_writes_the_kernel_that_sim_runs(tmp_path, capsys):
     ("arguments", "cause"),
     [
         (["model.onnx", "--allow-unknown-ops", "-o", "k.json"], "--dim batch=N"),
+        (
+            ["model.onnx", "--dim", "batch=1", "--allow-unknown-ops", "--ocm-size", "8KB"],
+            "too small",
+        ),
         (["model.onnx", "-o", "trace.pb"], "a kernel is JSON"),
         (["mobilenet_v2", "-o", "k.json"], "takes an ONNX model"),
     ],

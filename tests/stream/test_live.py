@@ -131,6 +131,15 @@ def test_the_producer_finishes_after_the_cap_a_bad_line_or_a_refusal(through_fif
     assert reader.wait(PATIENCE) == status
 
 
+def test_the_producer_finishes_when_the_disk_is_full(start, tmp_path):
+    producer = start([*PRODUCER, "50000"])  # more than SQLite keeps in memory
+    limited = ["sh", "-c", 'ulimit -f 2000; exec "$@"', "sh", *INGEST]
+    reader = start(limited, stdin=producer.stdout)
+    assert (reader.wait(PATIENCE), producer.wait(PATIENCE)) == (2, 0)
+    assert b"Set TMPDIR" in reader.stderr.read()
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_fifo_that_was_there_stays(start, tmp_path):
     os.mkfifo(tmp_path / "events")
     start(["sh", "-c", '"$@" > events', "sh", *PRODUCER])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def assign(timeline: Timeline, options: ReadOptions) -> Timeline:
     assert options.lanes is not None
     file, name = read_lanes_file(options.lanes), Path(options.lanes).name
     timeline = _with_every_digit(timeline)
-    per_tick = {key: peak / timeline.ticks_per_second for key, peak in file.peaks.items()}
+    per_tick: dict[str, Any] = {k: v / timeline.ticks_per_second for k, v in file.peaks.items()}
     template = replace(Core("", shared_peak=file.shared_peak, hosted=file.hosted), **per_tick)
     found = match(timeline, file.rules, with_flags(template, options, timeline.ticks_per_second))
     timeline = replace(timeline, dialect=DIALECT).with_roles(found.role, found.core, found.cores)
