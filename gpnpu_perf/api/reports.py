@@ -19,7 +19,7 @@ from gpnpu_perf.sql.session import no_roles_message
 from gpnpu_perf.sql.window import WindowSpec
 from gpnpu_perf.timeline import Timeline
 
-#: The saved queries on the page, and their titles. Captures have no data for the last three.
+#: The saved queries on the page, and their titles. One that has no figures is left out.
 _REPORTS = {
     "floor": "Floor",
     "envelope": "Modules",
@@ -33,7 +33,6 @@ _REPORTS = {
     "payload": "Payload",
     "fetch": "Instruction fetches",
 }
-_GPNPU_ONLY = ("queue", "payload", "fetch")
 
 
 def report(
@@ -99,8 +98,7 @@ def _about(timeline: Timeline, window: WindowSpec | None, region: str | None) ->
     if not timeline.cores:
         yield page.paragraph(no_roles_message(timeline), "warning")
         return
-    names = [name for name in _REPORTS if timeline.unit == "cycle" or name not in _GPNPU_ONLY]
-    queries = {name: saved_query(name) for name in names}
+    queries = {name: saved_query(name) for name in _REPORTS}
     with closing(Session([timeline])) as session:
         found = {name: session.run(query, None, window, region) for name, query in queries.items()}
     floor = max(found["floor"].records(), key=lambda core: core["total"])
@@ -112,7 +110,8 @@ def _about(timeline: Timeline, window: WindowSpec | None, region: str | None) ->
         lead += f". The longest gap in compute is {spoken(gap['duration'], timeline.unit)} ({why})"
     yield page.paragraph(lead + ".", "lead")
     for name, query in queries.items():
-        if len(found[name]):
+        figures = found[name].kinds
+        if any(row[figure] is not None for row in found[name].records() for figure in figures):
             yield page.heading(_REPORTS[name])
             yield page.paragraph(f"{query.purpose} From {name}.sql.", "aside")
             yield page.table(found[name], {column.name: column.meaning for column in query.columns})

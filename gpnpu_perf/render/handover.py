@@ -56,7 +56,7 @@ class Handover(socketserver.ThreadingTCPServer):
                     "instead, after `gpnpu-perf convert` if it is an XSpace."
                 ) from None
         self.port = self.server_address[1]
-        # Other users of this computer can reach the port, but cannot guess the path.
+        # Any program or page on this computer can reach the port, but cannot guess the path.
         self.folder = f"/{secrets.token_urlsafe(12)}/"
         self.name = re.sub(r"[^A-Za-z0-9_.-]", "_", name).lstrip(".") or "trace"
         here, base = f"http://{HOST}:{self.port}{self.folder}", ui.partition("#")[0]

@@ -44,7 +44,7 @@ def folded(summary: str, body: Iterable[str]) -> str:
 
 
 def table(result: HasRows, meanings: Mapping[str, str]) -> str:
-    """`meanings` are shown on hovering over a column's title. Columns with no value are left out."""
+    """`meanings` show on hovering over a column's title. Columns with no value are left out."""
     rows = result.rows()
     if not rows:
         return paragraph("None.", "aside")

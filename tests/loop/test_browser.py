@@ -1,0 +1,157 @@
+"""`open` against the real Perfetto UI, and the HTML page, in Chromium."""
+
+import http.client
+import os
+import signal
+import socket
+from contextlib import ExitStack, closing, suppress
+from urllib.parse import urlsplit
+
+import pytest
+
+from gpnpu_perf import KernelBuilder, query, report, simulate
+from gpnpu_perf.render.handover import UI_PORT
+from tests.support.perfetto_ui import (
+    Viewer,
+    launched_browser,
+    open_command,
+    served_address,
+    served_ui,
+)
+
+CYCLES_PER_NS = 1.7
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with launched_browser() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
+def ui():
+    with served_ui() as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def stock(browser, ui, trace_of):
+    with open_command(trace_of(), "--ui", ui, "--no-browser", "--region", "7") as (process, link):
+        viewer = Viewer(browser, ui, link)
+        assert process.wait() == 0
+        assert link.startswith(ui) != ("is taken" in process.stderr.read())
+    yield viewer
+    viewer.page.close()
+
+
+def test_the_ui_opens_at_the_region(stock, trace_of):
+    region = query("regions", trace_of()).iloc[-1]
+    expected = [region.start_time / CYCLES_PER_NS, region.end_time / CYCLES_PER_NS]
+    stock.until("app.trace.timeline.visibleWindow.start.integral > 0")
+    assert stock.visible_window() == pytest.approx(expected, abs=1)
+
+
+def test_the_ui_shows_the_lanes_in_order_and_a_dmas_arrows(stock):
+    lanes = "Core 0; Profile Regions; MAC; ALU; Blocked; ELS queue; ELS load; ELS store; PLS load; "
+    lanes += "PLS store; QLS; IFU; ELS queue depth; DDR bytes per cycle; OCM in use"
+    assert stock.lanes() == lanes.split("; ")
+    stock.select("load fc.weights")
+    chain = ["load fc.weights", "read fc.weights", "fc", "write logits", "store logits"]
+    assert set(zip(chain, chain[1:], strict=False)) <= stock.arrows()
+
+
+def test_a_printed_query_runs_on_the_query_page(stock, trace_of, cli):
+    rows = stock.run_on_query_page(cli("query", "gaps", "--print").out)
+    assert [row[1:] for row in rows] == query("gaps", trace_of()).astype(str).to_numpy().tolist()
+
+
+def test_a_converted_trace_opens_while_the_uis_port_is_taken(browser, ui, shared_traces):
+    capture = shared_traces / "tpu_v4_matmul_1024.xplane.pb"
+    start = int(query("gaps", capture).start_time[0])
+    arguments = (capture, "--ui", ui, "--no-browser", "--window", f"{start}:{start + 50_000}")
+    with ExitStack() as stack:
+        with suppress(OSError):  # then it is taken already
+            stack.enter_context(socket.create_server(("127.0.0.1", UI_PORT)))
+        process, link = stack.enter_context(open_command(*arguments))
+        assert urlsplit(link).port != UI_PORT
+        viewer = Viewer(browser, ui, link)
+        assert process.wait() == 0
+    viewer.until("app.trace.timeline.visibleWindow.duration < 100")
+    low, high = viewer.visible_window()
+    assert high - low == pytest.approx(50, abs=1)
+    assert any("XLA Ops" in lane for lane in viewer.lanes())
+    viewer.page.close()
+
+
+def test_only_the_one_file_is_served_and_only_to_the_ui(ui, trace_of):
+    headless = {k: v for k, v in os.environ.items() if k not in ("DISPLAY", "WAYLAND_DISPLAY")}
+    headless["BROWSER"] = "false"  # a browser that fails, wherever the tests run
+    with open_command(trace_of(), "--ui", ui, env=headless) as (process, link):
+        assert "open that link" in next(line for line in process.stderr if "taken" not in line)
+        address = urlsplit(served_address(link))
+        folder = address.path.rpartition("/")[0]
+
+        def get(path):
+            with closing(http.client.HTTPConnection(address.netloc)) as connection:
+                connection.request("GET", path)
+                response = connection.getresponse()
+                return response.status, response.headers, response.read()
+
+        assert address.hostname == "127.0.0.1"
+        name = trace_of().name
+        for other in ("/", f"/{name}", f"{folder}/../{name}", f"{folder}/other.pb"):
+            assert get(other)[0] == 404
+        _, headers, content = get(f"{folder}/{name}")
+        assert content == trace_of().read_bytes()
+        assert headers["Access-Control-Allow-Origin"] == f"http://{urlsplit(ui).netloc}"
+        assert process.wait() == 0
+
+
+def test_giving_up_removes_the_converted_file(ui, shared_traces, tmp_path):
+    arguments = (shared_traces / "tpu_v4_matmul_1024.xplane.pb", "--ui", ui, "--no-browser")
+    with open_command(*arguments, env=os.environ | {"TMPDIR": str(tmp_path)}) as (process, _):
+        assert list(tmp_path.iterdir())
+        process.send_signal(signal.SIGTERM)
+        assert (process.wait(), list(tmp_path.iterdir())) == (130, [])
+        assert "Traceback" not in process.stderr.read()
+
+
+@pytest.mark.parametrize("address", ["ui.example", "javascript:alert(1)", "http://", "http://a b"])
+def test_an_address_that_is_no_ui_is_refused(address, trace_of, cli):
+    outcome = cli("open", trace_of(), "--ui", address, "--no-browser")
+    assert (outcome.status, "not the address" in outcome.err) == (2, True)
+
+
+def shown(browser, path):
+    page, requests = browser.new_page(), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(path.as_uri())
+    assert requests == [path.as_uri()]
+    assert page.evaluate("document.images[0].naturalWidth") > 1000
+    return page
+
+
+def test_the_page_for_before_and_after(browser, trace_of, tmp_path, cli):
+    output = tmp_path / "change.html"
+    assert cli("report", trace_of(), trace_of("mobilenet_v2:tail-racy"), "-o", output).status == 0
+    page = shown(browser, output)
+    assert page.inner_text(".lead").startswith("Faster by")
+    assert "the output may be wrong" in page.inner_text(".warning")
+    assert "vanished" in page.locator("table").nth(1).inner_text()
+    page.click("summary")
+    assert "245,835" in page.locator("details table").first.inner_text()
+    page.close()
+    assert cli("report", *[trace_of()] * 3, "-o", output).status == 2
+
+
+def test_a_slice_named_script_stays_text(browser, tmp_path):
+    name = "<script>document.title='run'</script>\"><img src=x>"
+    k = KernelBuilder(name)
+    with k.region(name):
+        k.compute(name, reads=[k.read(k.load(k.constant(name, 9000)))], mac=500)
+    report(simulate(k), output=tmp_path / "odd.html")
+    page = shown(browser, tmp_path / "odd.html")
+    assert page.evaluate("[document.scripts.length, document.images.length]") == [0, 1]
+    assert page.title() == page.inner_text("h1") == name
+    assert {name, f"load {name}"} <= set(page.locator("td").all_inner_texts())
+    page.close()

@@ -1,0 +1,81 @@
+import io
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from gpnpu_perf import GpnpuError, plot, read_trace, write_trace
+from gpnpu_perf.render.plot.rows import busy_share, groups_of
+from gpnpu_perf.timeline import Role
+from tests.loop.ticks import made_of
+
+
+def texts(axes):
+    return {text.get_text(): text.get_position() for text in axes.texts}
+
+
+def test_panels_share_a_window_and_mark_the_gaps_and_the_floor(trace_of):
+    stock, tuned = plot(trace_of(), trace_of("mobilenet_v2:D")).axes
+    assert stock.get_xlim() == tuned.get_xlim() == (0, pytest.approx(484_072, rel=0.005))
+    assert texts(stock)["floor: 245,835 cycles"][0] == pytest.approx(245_835)
+    gaps = [
+        [t for t in texts(axes) if t.endswith("cycles: load fc.weights")] for axes in (stock, tuned)
+    ]
+    assert list(map(len, gaps)) == [1, 0]
+
+
+def test_each_outstanding_descriptor_has_a_row(trace_of):
+    [core], hidden = groups_of(read_trace(trace_of()), 0, 40_000)
+    rows = {lane.label: len(lane.rows) for lane in core.lanes}
+    assert (rows["ELS queue"], rows["ELS load"], hidden) == (8, 1, 0)
+
+
+def test_a_sparse_lane_never_looks_solid():
+    def lightness(busy):
+        rows = [(Role.COMPUTE, start, start + busy, "step") for start in range(0, 200_000, 10)]
+        figure = plot(made_of(*rows))
+        pixels = imread(io.BytesIO(figure._repr_png_()))
+        axes = figure.axes[0]
+        x, y = axes.transData.transform((np.mean(axes.get_xlim()), texts(axes)["compute"][1]))
+        return pixels[len(pixels) - int(y), int(x), :3].mean()
+
+    sparse, half, solid = map(lightness, (1, 5, 10))
+    assert 0.92 > sparse > half + 0.1 > solid + 0.2
+
+
+def test_shading_is_the_covered_share_of_each_pixel():
+    rng = np.random.default_rng(1)
+    start = np.sort(rng.integers(0, 950, 60))
+    end = start + rng.integers(1, 40, 60)
+    ticks = ((start[:, None] <= np.arange(1000)) & (np.arange(1000) < end[:, None])).any(axis=0)
+    found = busy_share(start, end, np.arange(0, 1001, 20.0))
+    assert found == pytest.approx(ticks.reshape(-1, 20).mean(axis=1))
+
+
+def test_regions_that_lie_far_apart_are_aligned():
+    early, late = (
+        made_of((Role.COMPUTE, at, at + length, "work"), (Role.REGION, at, at + length, "step"))
+        for at, length in ((100, 50), (9000, 80))
+    )
+    axes = plot(early, late, region="step").axes[-1]
+    assert (axes.get_xlim(), axes.get_xlabel()) == ((0, 80), "ns from the start of each region")
+    assert plot(early, late, window="0.12us:").axes[0].get_xlim() == (120, 9080)
+    with pytest.raises(GpnpuError, match="holds none of the run"):
+        plot(early, window="500:600")
+
+
+def test_captures_with_several_cores_or_no_roles(shared_traces):
+    names = ("tpu_v6e_host_offload.xplane.pb", "pf_nested_tracks_tiny.pftrace")
+    tpu, plain = (plot(shared_traces / name).axes[0] for name in names)
+    assert {"TPU:0", "TPU:3"} <= texts(tpu).keys()
+    assert sum(len(drawn.get_paths()) for drawn in plain.collections) > 0
+
+
+def test_the_command_writes_svg_whatever_the_names(tmp_path, cli):
+    write_trace(made_of((Role.COMPUTE, 0, 9, r"$\bad{$ --> <b> 名前")), tmp_path / "odd.pb")
+    assert cli("plot", tmp_path / "odd.pb", "-o", tmp_path / "odd.svg").status == 0
+    tags = {node.tag.rpartition("}")[2] for node in ElementTree.parse(tmp_path / "odd.svg").iter()}
+    assert "svg" in tags and "b" not in tags
+    refused = cli("plot", tmp_path / "odd.pb", "-o", tmp_path / "odd.pdf")
+    assert (refused.status, ".png or .svg" in refused.err) == (2, True)
