@@ -31,7 +31,12 @@ bench: dev
 	$(BIN)/python -m benchmarks $(ONLY)
 
 fuzz: dev
+	$(INSTALL) atheris==3.0.0
 	$(BIN)/python -m tests.fuzz $(ONLY)
+
+protos: dev
+	mkdir -p build/protos
+	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=build/protos protos/*.proto
 
 tutorial: dev
 	$(BIN)/python docs/make_tutorial.py

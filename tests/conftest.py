@@ -1,16 +1,13 @@
 import json
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
 import gpnpu_perf
 from gpnpu_perf.cli.app import run
 from gpnpu_perf.sql.trace_processor_binary import VARIABLE
-from tests.support import trace_processor
-
-REAL_TRACES = "GPNPU_PERF_TEST_TRACES"
+from tests.support import tools, trace_processor
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,10 +22,9 @@ def engine(request):
 
 @pytest.fixture(scope="session")
 def shared_traces():
-    """The folder of other producers' files, which may not be committed."""
-    folder = Path(os.environ.get(REAL_TRACES) or Path(__file__).parents[2] / "shared" / "traces")
+    folder = tools.real_traces()
     if not (folder / "expected.json").exists():
-        pytest.skip(f"no real traces: set {REAL_TRACES} to the folder that holds expected.json")
+        pytest.skip(f"no real traces: set {tools.REAL_TRACES} to the folder of expected.json")
     return folder
 
 

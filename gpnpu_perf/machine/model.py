@@ -15,7 +15,7 @@ def _setting(parse: Callable[[object], Any], low: float = 0, high: float = 0) ->
 
 @dataclass(frozen=True)
 class Machine:
-    """One GPNPU core. Get one from `load_machine`; `docs/machine.md` explains each setting."""
+    """One GPNPU core, from `load_machine`. Each setting in `docs/machine.md` is an attribute."""
 
     name: str = _setting(str)
     calibrated: bool = _setting(q.parse_switch)

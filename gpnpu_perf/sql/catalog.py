@@ -54,6 +54,8 @@ class Query:
 
 
 def parse(name: str, sql: str) -> Query:
+    if not text.code_tokens(sql):
+        raise GpnpuError(f"{name}: it holds no statement. Write a SELECT in it.")
     entries: list[str] = []
     for comment in takewhile(lambda line: line.startswith("--"), sql.splitlines()):
         line = comment.removeprefix("--")
@@ -77,6 +79,7 @@ def parse(name: str, sql: str) -> Query:
 
 
 def saved_queries() -> list[Query]:
+    """The reports, each with its `name`, `purpose`, `parameters`, `columns` and `sql`."""
     return [saved_query(name) for name in _saved_names()]
 
 

@@ -1,13 +1,20 @@
-"""Gets the programs that the tests need: Perfetto's trace_processor and Chromium."""
+"""What the tests need from outside. Run this file to get trace_processor and Chromium."""
 
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.support import trace_processor
 
 BROWSER = "GPNPU_PERF_TEST_BROWSER"
+REAL_TRACES = "GPNPU_PERF_TEST_TRACES"
+
+
+def real_traces():
+    """The folder of other producers' files, which may not be committed. It may be absent."""
+    return Path(os.environ.get(REAL_TRACES) or Path(__file__).parents[3] / "shared" / "traces")
 
 
 def chromium():

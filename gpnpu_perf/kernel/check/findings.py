@@ -78,6 +78,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class CheckResult:
+    """The result of `check`. Printing a hazard or a difference explains it."""
+
     hazards: tuple[Hazard, ...]
     differences: tuple[Difference, ...] = ()
 

@@ -1,0 +1,13 @@
+"""Runs the benchmarks that are named, or all. Exits with 1 if any misses a target."""
+
+import subprocess
+import sys
+
+ALL = ("against_peers", "scaling", "compile_models", "optimize", "store", "ingest")
+
+missed = []
+for name in sys.argv[1:] or ALL:
+    print(f"\n## {name}\n", flush=True)
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
+        missed.append(name)
+sys.exit(f"\nFailed or missed a target: {', '.join(missed)}" if missed else 0)

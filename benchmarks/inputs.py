@@ -1,0 +1,44 @@
+"""Large traces for the benchmarks."""
+
+import numpy as np
+
+from gpnpu_perf import KernelBuilder
+from gpnpu_perf.timeline import Args, Column, Core, Lane, Role, Slices, StringPool, Timeline
+from gpnpu_perf.timeline import Process as Group
+
+_LAYERS, _SLICES_PER_TILE = 50, 14
+
+
+def long_kernel(slices):
+    """Layers of tiles that go from DDR through the array and back, for about so many slices."""
+    k = KernelBuilder("long")
+    tiles = round(slices / _SLICES_PER_TILE / _LAYERS)
+    for layer in range(_LAYERS):
+        nbytes = 2048 + 96 * layer
+        source = k.constant(f"weights {layer}", tiles * nbytes)
+        target = k.output(f"output {layer}", tiles * 512)
+        result = k.tensor(f"result {layer}", 512, "lrm")
+        with k.region(f"layer {layer}"), k.loop(tiles) as index:
+            tile = k.read(k.load(index.tile(source)))
+            k.compute(f"matmul {layer}", reads=[tile], writes=[result], mac=150, alu=20 + layer)
+            k.store(k.write(result), index.tile(target))
+    return k.build()
+
+
+def lean_timeline(slices):
+    """Four args a slice once written, and no arrows: little for a reader to do but read."""
+    random, strings = np.random.default_rng(0), StringPool()
+    lane = np.arange(slices) % 4
+    pause, length = random.integers(1, 2000, slices), random.integers(100, 3000, slices)
+    end = np.cumsum((pause + length).reshape(-1, 4), axis=0).ravel()
+    names = strings.intern_all(f"op {number}" for number in range(200))
+    roles = np.array([Role.COMPUTE, Role.OFF_CHIP_READ, Role.OFF_CHIP_WRITE, Role.ON_CHIP_READ])
+    columns = {"bytes": 16 * length, "flow_id": np.arange(slices)}
+    return Timeline(
+        strings,
+        tuple(Lane(name, 0, tid=1 + n) for n, name in enumerate(["MAC", "in", "out", "local"])),
+        Slices.of(lane, end - length, end, random.choice(names, slices), -1, roles[lane], 0),
+        Args(strings, slices).with_columns({k: Column.of_integers(v) for k, v in columns.items()}),
+        processes=(Group(1, "Core 0"),),
+        cores=(Core("Core 0", read_peak=16.0, write_peak=16.0),),
+    )
