@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import logging
 import os
 import pkgutil
@@ -45,6 +46,8 @@ def main() -> NoReturn:
     # No command does linear algebra, and starting BLAS's threads costs more than some commands.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # saved results must not depend on the locale
     # Searching modules for garbage, while importing and at exit, would take a fifth of a query.
     gc.set_threshold(200_000)
     status = run(sys.argv[1:])
