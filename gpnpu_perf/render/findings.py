@@ -18,7 +18,7 @@ _TITLES = {
 _FOOTNOTES = {
     "replay": "Savings are by replay, each with the changes to the program above it made.",
     "replay alone": "A saving marked 'alone' is for that change by itself.",
-    "upper bound": "These are upper bounds: a real change saves less. Windows show the worst case.",
+    "upper bound": "'At most' marks an upper bound, and its window is the worst case.",
 }
 _INDENT = " " * 11
 

@@ -8,17 +8,19 @@ from math import ceil, log2
 from gpnpu_perf.common.errors import notify
 from gpnpu_perf.kernel import program as p
 from gpnpu_perf.kernel.model import capacity
+from gpnpu_perf.kernel.rewrites import drop_padding
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.sim.engine import WaitKind
+from gpnpu_perf.tune.edits import removed
 from gpnpu_perf.tune.finding import Finding
 from gpnpu_perf.tune.leads import Change, Lead
-from gpnpu_perf.tune.leads.crowding import full_queues
+from gpnpu_perf.tune.leads.crowding import full_queues, in_order_evidence
 from gpnpu_perf.tune.leads.lead import stalls_by_holder, total
 from gpnpu_perf.tune.optimizer import require_no_hazards
 from gpnpu_perf.tune.rebuild import ENDLESS_MEMORY, Rebuilt
 from gpnpu_perf.tune.schedules import python_of
 from gpnpu_perf.tune.search import LEAST_SHARE, Improvement, Search
-from gpnpu_perf.tune.situation import Situation
+from gpnpu_perf.tune.situation import Situation, Stall
 
 _ALONE = "replay alone"
 _WIDEST_BUS = 1 << 16
@@ -28,12 +30,12 @@ def advice_by_replay(rebuilt: Rebuilt, limit: int) -> list[Finding]:
     machine = rebuilt.roomy(rebuilt.machine)
     require_no_hazards(rebuilt.kernel, machine)
     advisor = _Advisor(rebuilt, Situation(rebuilt.kernel, machine))
-    search = Search(advisor.start, None, advisor.could_fit)
+    search = Search(advisor.start, None, advisor.allows)
     findings = [advisor.finding(one) for one in search.run(limit)]
     if search.trials == search.budget and len(findings) < limit:
         notify(f"stopped after trying {search.budget:,} changes, so there may be more to gain")
     least = max(LEAST_SHARE * advisor.start.cycles, 1)
-    for other in advisor.machine_findings(findings):
+    for other in advisor.other_findings(findings):
         if other.saving >= least:
             above = [at for at, one in enumerate(findings) if one.saving >= other.saving]
             findings.insert(max(above, default=-1) + 1, other)
@@ -44,7 +46,9 @@ class _Advisor:
     def __init__(self, rebuilt: Rebuilt, start: Situation) -> None:
         self.rebuilt, self.start = rebuilt, start
 
-    def could_fit(self, change: Change) -> bool:
+    def allows(self, change: Change) -> bool:
+        if not self.rebuilt.has_addresses and change.calls[0].rewrite is drop_padding:
+            return False  # what passes for padding there is only of unknown origin
         machine = self.rebuilt.machine
         return all(size <= capacity(machine, space) for space, size in change.holds.items())
 
@@ -53,12 +57,15 @@ class _Advisor:
         python = python_of(found.change.calls) if self.rebuilt.has_addresses else None
         return replace(finding, basis="replay", memory=self._memory(found), python=python)
 
-    def machine_findings(self, known: list[Finding]) -> Iterator[Finding]:
+    def other_findings(self, known: list[Finding]) -> Iterator[Finding]:
+        """What no rewrite can mend on this machine, or be proved to."""
         yield from self._wider_bus()
         if all(one.kind != "queue_full" for one in known):
             yield from self._deeper_queue()
         if self.rebuilt.has_addresses:
             yield from self._more_memory(max((one.saving for one in known), default=0))
+        else:
+            yield from self._unseen_inversions()
 
     def _wider_bus(self) -> Iterator[Finding]:
         now, machine = self.start, self.start.machine
@@ -98,6 +105,25 @@ class _Advisor:
                 )
                 finding = self._about(found.lead, roomy, found.saving, found.change.words)
                 yield replace(finding, memory=f"It does not fit: it needs {'; '.join(needs)}.")
+
+    def _unseen_inversions(self) -> Iterator[Finding]:
+        """Reads ahead of a small one, which no step is seen to need."""
+        now, positions = self.start, self.rebuilt.positions
+        used = {positions[step] for step in self.rebuilt.recorded.steps.arrows[:, 0].tolist()}
+        by_victim: dict[int, list[Stall]] = {}
+        for read, stalls in stalls_by_holder(now, p.Read).items():
+            for stall in stalls if read not in used else ():
+                if stall.kind == WaitKind.IN_ORDER_QUEUE:
+                    by_victim.setdefault(stall.wanted, []).append(stall)
+        victim = max(by_victim, key=lambda at: total(by_victim[at]), default=None)
+        if victim is not None and total(by_victim[victim]) > now.length(victim):
+            stalls = by_victim[victim]
+            blockers = sorted({stall.holder for stall in stalls})
+            evidence = f"{in_order_evidence(now, victim, stalls)}, which no step is seen to need."
+            lead = Lead("in_order_queue", blockers[0], stalls, 0, evidence, iter(()))
+            saving = now.cycles - Situation(removed(now.kernel, blockers), now.machine).cycles
+            change = "If they are needed only later, issue them where the queue is idle."
+            yield replace(self._about(lead, now, saving, change), basis="upper bound")
 
     def _on(self, machine: Machine, lead: Lead, change: str) -> Finding:
         saving = self.start.cycles - Situation(self.start.kernel, machine).cycles

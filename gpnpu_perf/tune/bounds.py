@@ -58,7 +58,7 @@ class _Capture:
             members = rows[group == kind]
             worst = int(members[np.argmax(bare[group == kind])])
             what = "collective" if self.role[worst] == Role.COLLECTIVE else "transfer"
-            evidence = f"No compute runs during this much of '{kinds[kind]}' ({_times(members)})."
+            evidence = f"No compute runs during this much of '{kinds[kind]}' ({_count(len(members), 'run')})."
             saving = int(_outside(compute, *self._union(members)).sum())
             remedy = _REMEDIES[f"exposed_{what}"]
             yield self._at(worst, "exposed_transfer", saving, evidence, remedy)
@@ -72,16 +72,14 @@ class _Capture:
             if row["no_op"]:
                 own = calls & (modules == self.timeline.strings.find(row["module"]))
                 inside = high - low - _outside(self._union(own), low, high)
-                evidence = (
-                    f"No op runs for this long in {row['calls']:,} calls of '{row['module']}'."
-                )
+                evidence = f"No op runs for this long in {_count(row['calls'], 'call')} of '{row['module']}'."
                 gap, remedy = np.argmax(inside), _REMEDIES["no_op_in_call"]
                 window = (int(low[gap]), int(high[gap]))
                 yield self._over(window, "no_op", row["no_op"], evidence, remedy, row["module"])
         between = _outside(self._union(calls), low, high)
         gap, count = np.argmax(between), np.count_nonzero(between)
         where = " between calls" * bool(calls.any())
-        evidence = f"The device runs no op{where} for this long, in {count:,} gaps."
+        evidence = f"The device runs no op{where} for this long, in {_count(int(count), 'gap')}."
         window = (int(low[gap]), int(high[gap]))
         yield self._over(window, "no_op", int(between.sum()), evidence, _REMEDIES["no_op"])
 
@@ -96,7 +94,7 @@ class _Capture:
                 own &= modules == (strings.find(row["module"]) if row["module"] else -1)
                 peak = "peak FLOPs" if row["bound"] == "compute" else "peak HBM bandwidth"
                 evidence = (
-                    f"'{row['op']}' ({_times(np.flatnonzero(own))}) reaches "
+                    f"'{row['op']}' ({_count(int(own.sum()), 'run')}) reaches "
                     f"{row['efficiency']:.0%} of the {peak}, by XLA's own counts."
                 )
                 saving, remedy = row["duration"] - row["floor"], _REMEDIES[row["bound"]]
@@ -166,5 +164,5 @@ def _outside(union: tuple[Array, Array], low: Array, high: Array) -> Array:
     return np.asarray(high - low - (covered_before(high) - covered_before(low)))
 
 
-def _times(rows: Array) -> str:
-    return "1 run" if len(rows) == 1 else f"{len(rows):,} runs"
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

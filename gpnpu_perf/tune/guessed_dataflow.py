@@ -25,6 +25,9 @@ class _Guess:
         self.flow = Dataflow([], [[] for _ in kinds], [[] for _ in kinds], awaited)
         self._tops: defaultdict[str, int] = defaultdict(int)
         self._taken: defaultdict[int, int] = defaultdict(int)  # of what each step brought to OCM
+        self._has_arrows = any(
+            each for each, kind in zip(awaited, kinds, strict=True) if kind is not p.Wait
+        )
         self._filled: dict[int, p.Tensor] = {}
         self._computes = [step for step, kind in enumerate(kinds) if kind is p.Compute]
         self._to_ocm = sorted(
@@ -56,7 +59,7 @@ class _Guess:
     def _source_in_ocm(self, step: int, size: int) -> tuple[p.Tensor, bool]:
         """The target of the transfer that it waits for. With no arrows, of the last to end."""
         awaited = self.flow.awaited[step]
-        if not len(self.recorded.steps.arrows):
+        if not self._has_arrows:
             done = bisect_right(self._to_ocm, (self.start[step], step))
             awaited += [filler for _, filler in self._to_ocm[done - 1 : done] if filler < step]
         for filler in awaited:

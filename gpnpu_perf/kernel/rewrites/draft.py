@@ -85,6 +85,9 @@ class Draft:
     def remove(self, position: int, heir: p.Transfer | None) -> None:
         """Take a DMA out. A bare wait for it goes to its heir; other steps follow their bytes."""
         self._removed.add(position)
+        self.redirect_waits(position, heir)
+
+    def redirect_waits(self, position: int, heir: p.Transfer | None) -> None:
         self._heirs[self.copy_at(position).flow] = heir.flow if heir else 0
 
     def rehome_targets(self, position: int) -> None:

@@ -1,8 +1,6 @@
 """Rewrites that change when a copy starts."""
 
-from bisect import bisect_left
 from itertools import pairwise
-from typing import cast
 
 from msgspec.structs import replace
 
@@ -33,7 +31,7 @@ def issue_earlier(
         places: dict[int, int] = {}
         if to is None:
             for position in sorted(positions):
-                places[position] = _earliest_place(draft, position, 0, places)
+                places[position] = earliest_place(draft, position, 0, places)
         else:
             for position, place in _paired(draft, positions, to).items():
                 ahead = {other for other, at in places.items() if at <= place}
@@ -41,7 +39,7 @@ def issue_earlier(
                 places[position] = place
         for position in places:
             draft.rehome_targets(position)
-        _move(draft, places)
+        move_copies(draft, places)
         return draft.finish()
 
 
@@ -54,39 +52,7 @@ def issue_later(
         for position, place in places.items():
             _require_targets_unused(draft, position, place)
             draft.rehome_sources(position)
-        _move(draft, places)
-        return draft.finish()
-
-
-def double_buffer(kernel: Kernel, copies: Selection, *, machine: Machine | None = None) -> Kernel:
-    """Run each copy under a neighbouring compute step, in a second buffer.
-
-    A load or a read is issued one step sooner, as far as its sources allow. A blocking write
-    goes on under the next step.
-    """
-    with drafting(kernel, machine, "double-buffer") as draft:
-        positions = sorted(draft.index.steps(copies, (p.Load, p.Read, p.Write), "copy"))
-        computes = [at for at, one in enumerate(draft.program) if isinstance(one, p.Compute)]
-        places: dict[int, int] = {}
-        writes = []
-        for position in positions:
-            copy, earlier = draft.copy_at(position), bisect_left(computes, position)
-            if isinstance(copy, p.Write):
-                writes += [position] * p.blocks(copy)
-            elif earlier:
-                place = _earliest_place(draft, position, computes[earlier - 1], places)
-                if place == computes[earlier - 1]:
-                    places[position] = place
-                    draft.rehome_targets(position)
-        if not places and not writes:
-            raise RewriteError(
-                "none of those copies can move past a compute step. Select the loads that "
-                "fill their sources too."
-            )
-        for position in writes:
-            draft.rehome_sources(position)
-        _release_writes(draft, writes)
-        _move(draft, places)
+        move_copies(draft, places)
         return draft.finish()
 
 
@@ -122,22 +88,12 @@ def _paired(draft: Draft, positions: list[int], to: Selection) -> dict[int, int]
     return dict(zip(positions, places * (len(positions) // len(places)), strict=True))
 
 
-def _move(draft: Draft, places: dict[int, int]) -> None:
+def move_copies(draft: Draft, places: dict[int, int]) -> None:
     for position, place in places.items():
         draft.remove(position, draft.issue(place, unblocked(draft.copy_at(position))))
 
 
-def _release_writes(draft: Draft, positions: list[int]) -> None:
-    """The core waits for each write when it issues the next, so two buffers are enough."""
-    previous = None
-    for position in positions:
-        write = unblocked(draft.copy_at(position))
-        if previous:
-            draft.insert(position, p.Wait(name="wait", after=(previous.flow,), pc=previous.pc))
-        draft.program[position] = previous = cast(p.Write, write)
-
-
-def _earliest_place(draft: Draft, position: int, limit: int, moved: dict[int, int]) -> int:
+def earliest_place(draft: Draft, position: int, limit: int, moved: dict[int, int]) -> int:
     """The first place from `limit` at which a copy's sources are written or on their way."""
     sources, place = draft.copy_at(position).reads, limit
     for at in reversed(range(limit, position)):

@@ -45,14 +45,19 @@ def inversions(now: Situation) -> Iterator[Lead]:
                 by_victim.setdefault(victim, []).append(stall)
     for victim, stalls in by_victim.items():
         blockers = sorted({stall.holder for stall in stalls})
-        queue = {p.Read: "QLS", p.Write: "PLS"}.get(type(now.program[victim]), "ELS")  # type: ignore[arg-type]
-        evidence = (
-            f"The {queue} is strictly in order, so {quoted(now, [victim])} waits "
-            f"{total(stalls):,} cycles behind {quoted(now, blockers)}, needed only later."
-        )
+        evidence = f"{in_order_evidence(now, victim, stalls)}, needed only later."
         uses = {blocker: first_use(blocker) for blocker in blockers}
         changes = _reorderings(now, victim, uses, stalls[-1].step)
         yield Lead("in_order_queue", blockers[0], stalls, total(stalls), evidence, changes)
+
+
+def in_order_evidence(now: Situation, victim: int, stalls: list[Stall]) -> str:
+    queues: dict[type, str] = {p.Read: "QLS", p.Write: "PLS"}
+    return (
+        f"The {queues.get(type(now.program[victim]), 'ELS')} is strictly in order, so "
+        f"{quoted(now, [victim])} waits {total(stalls):,} cycles behind "
+        f"{quoted(now, sorted({stall.holder for stall in stalls}))}"
+    )
 
 
 def _fewer_descriptors(now: Situation, burst: list[int], stalls: list[Stall]) -> Iterator[Change]:

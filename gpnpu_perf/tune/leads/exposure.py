@@ -42,7 +42,7 @@ def exposed_reads(now: Situation) -> Iterator[Lead]:
 def exposed_repeats(now: Situation) -> Iterator[Lead]:
     """Copies of one name, as in a loop over tiles."""
     by_name: dict[str, list[Stall]] = {}
-    for copy, stalls in stalls_by_holder(now, p.Load, p.Read, p.Write).items():
+    for copy, stalls in stalls_by_holder(now, p.Transfer).items():
         by_name.setdefault(now.copy_at(copy).name, []).extend(stalls)
     for name, stalls in by_name.items():
         copies = sorted({stall.holder for stall in stalls})
@@ -95,9 +95,9 @@ def _preloads(now: Situation, read: int, source: int) -> Iterator[Change]:
 
 def _double_buffers(now: Situation, copies: list[int]) -> Iterator[Change]:
     """The copy alone, and with the others that hold the core in the same loop."""
-    stalled = stalls_by_holder(now, p.Load, p.Read, p.Write)
+    stalled = stalls_by_holder(now, p.Transfer)
     by_name: dict[str, list[int]] = {}
-    for copy in now.positions_of(p.Load, p.Read, p.Write):
+    for copy in now.positions_of(p.Transfer):
         by_name.setdefault(now.copy_at(copy).name, []).append(copy)
     own = now.copy_at(copies[0]).name
     nearby = dict.fromkeys(now.copy_at(at).name for at in stalled if copies[0] <= at <= copies[-1])
@@ -107,7 +107,7 @@ def _double_buffers(now: Situation, copies: list[int]) -> Iterator[Change]:
             holds: dict[p.Space, int] = {}
             for name in names:
                 largest = max(map(now.copy_at, by_name[name]), key=lambda copy: copy.nbytes)
-                space: p.Space = "ocm" if isinstance(largest, p.Load) else "lrm"
+                space: p.Space = "ocm" if isinstance(largest, p.Load | p.Store) else "lrm"
                 holds[space] = holds.get(space, 0) + largest.nbytes
             words = f"Double-buffer {', '.join(map(repr, names))}."
             yield Change(words, [Call(double_buffer, names if names[1:] else own)], holds)
