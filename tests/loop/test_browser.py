@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 from contextlib import ExitStack, closing, suppress
+from itertools import pairwise
 from urllib.parse import urlsplit
 
 import pytest
@@ -57,7 +58,7 @@ def test_the_ui_shows_the_lanes_in_order_and_a_dmas_arrows(stock):
     assert stock.lanes() == lanes.split("; ")
     stock.select("load fc.weights")
     chain = ["load fc.weights", "read fc.weights", "fc", "write logits", "store logits"]
-    assert set(zip(chain, chain[1:], strict=False)) <= stock.arrows()
+    assert set(pairwise(chain)) <= stock.arrows()
 
 
 def test_a_printed_query_runs_on_the_query_page(stock, trace_of, cli):

@@ -64,9 +64,11 @@ def test_stalls_agree_with_a_cycle_by_cycle_machine(session):
     for seed in SEEDS[:3]:
         cycles = Oracle(random_kernel(seed), random_machine(seed)).cycles
         expected = Counter(cycle.core for cycle in cycles if cycle.core != "compute")
-        assert {
-            r["cause"]: r["stalled"] for r in rows if r["trace"] == f"random {seed}"
-        } == expected
+        found = Counter()
+        for row in rows:
+            if row["trace"] == f"random {seed}":
+                found[row["cause"].rpartition("chip_")[2]] += row["stalled"]
+        assert found == expected
 
 
 def test_a_cause_names_its_largest_operation(session):
@@ -130,7 +132,7 @@ def test_bandwidth_says_why_a_narrow_bus_is_slower():
     wide, narrow = (simulate("mobilenet_v2", check=False, ddr_axi_width=n) for n in (256, 128))
     assert narrow.cycles > wide.cycles
     good, bad = (query("bandwidth", run).iloc[0] for run in (wide, narrow))
-    assert (good.limited_by, round(good.achieved, 2), good.note) == ("memory", 19.08, None)
+    assert (good.limited_by, round(good.achieved, 2), good.isna().note) == ("memory", 19.08, True)
     assert (bad.limited_by, round(bad.achieved, 2)) == ("bus", 15.90)
     assert "128-bit bus is narrower than the memory: it carries 15.90 of 19.08" in bad.note
 

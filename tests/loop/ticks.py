@@ -84,7 +84,7 @@ class Ticks:
                 end=int(slices.end[at]),
                 name=text(slices.name[at]),
                 **{k: int(value[at]) if has[at] else None for k, (value, has) in numbers.items()},
-                **{key: text(ids[at]) for key, ids in texts.items()},
+                **{key: text(ids[at]) or None for key, ids in texts.items()},
             )
             for at in np.flatnonzero(slices.core == core)
         ]
@@ -205,7 +205,8 @@ class Ticks:
                 size = sum(int(s.bytes * share + 0.5) for s, share in zip(own, shares, strict=True))
                 busy = (self.covered(own) & self.window).sum()
                 link = role.name.lower().replace("chip_", "chip ")
-                yield {"link": link, "bytes": size, "busy": busy, "achieved": size / busy}
+                rate = size / busy if busy else None
+                yield {"link": link, "bytes": size, "busy": busy, "achieved": rate}
 
     def fetch(self):
         for one in self.touching(Role.FETCH):
