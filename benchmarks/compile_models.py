@@ -43,16 +43,15 @@ def report(name: str, path: Path, quantize: str | None, dims: dict[str, int] | N
     return check(kernel, MACHINE).ok
 
 
-def report_minilm() -> list[bool]:
+def minilm_paths() -> dict[str, Path]:
     try:
-        paths = {
+        return {
             name: Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"))
             for name, file in (("MiniLM, float", "model"), ("MiniLM, dynamic", "model_quantized"))
         }
     except LocalEntryNotFoundError:
         print("MiniLM is left out: the model hub is unreachable", file=sys.stderr)
-        return []
-    return [report(name, path, None, MINILM_DIMS) for name, path in paths.items()]
+        return {}
 
 
 def seconds_to_gap_report(model: Path, *flags: str) -> float:
@@ -70,7 +69,7 @@ def main(*more: Path) -> int:
     print("|---|--:|--:|--:|--:|--:|--:|")
     paths = [*more, *sorted(LIGHT.glob("*.onnx"))]
     passed = [report(path.stem.removeprefix("light_"), path, "int8") for path in paths]
-    passed += report_minilm()
+    passed += [report(name, path, None, MINILM_DIMS) for name, path in minilm_paths().items()]
     print()
     for form, flags in (("float", []), ("int8", ["--quantize", "int8"])):
         times = [seconds_to_gap_report(LIGHT / "light_resnet50.onnx", *flags) for _ in range(RUNS)]
