@@ -48,7 +48,7 @@ def pieces(timeline: Timeline) -> Iterator[tuple[bytes, float]]:
     for at in range(0, len(order), _BATCH):
         yield emitter.slices(order[at : at + _BATCH].data), at / len(order)
     templates = [
-        _counter_template(lane, pid) for lane, pid in zip(timeline.lanes, pids, strict=True)
+        counter_template(lane, pid) for lane, pid in zip(timeline.lanes, pids, strict=True)
     ]
     for at in range(0, len(counters.ns), _BATCH):
         ns, lane, value = (
@@ -117,7 +117,7 @@ def _metadata(
             yield event("thread_sort_index", pids[index], tids[row], sort_index=lane.order)
 
 
-def _counter_template(lane: Lane, pid: int) -> bytes:
+def counter_template(lane: Lane, pid: int) -> bytes:
     if not lane.is_counter:
         return b""
     # Readers name a series by the event's name, a space, and the arg's key.

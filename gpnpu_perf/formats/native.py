@@ -41,8 +41,11 @@ def is_native(timeline: Timeline) -> bool:
     return timeline.args.has(MANIFEST) or timeline.args.has(ROLE)
 
 
-def stamped(timeline: Timeline) -> Timeline:
-    """The timeline with all that a reader needs in its args."""
+def stamped(timeline: Timeline, slices_in_all: int | None = None) -> Timeline:
+    """The timeline with all that a reader needs in its args.
+
+    For a trace that is written in parts, `slices_in_all` is its count, and 0 after the first part.
+    """
     slices, unit = timeline.slices, timeline.unit
     args = timeline.args.without(MANIFEST, ROLE, CORE)
     if not len(slices) or (not timeline.cores and unit == "ns"):
@@ -60,11 +63,13 @@ def stamped(timeline: Timeline) -> Timeline:
     args = args.with_dicts(
         labels, np.where(slices.core >= 0, slices.core * len(Role) + slices.role, -1)
     )
+    if slices_in_all == 0:
+        return replace(timeline, args=args)
     manifest = _Manifest(
         FORMAT_VERSION,
         **{name: getattr(timeline, name) for name in _STORED_FIELDS},
         cores=timeline.cores,
-        slices=len(slices),
+        slices=slices_in_all or len(slices),
         attributes=timeline.attributes,
     )
     holder = np.full(len(slices), -1, np.int32)

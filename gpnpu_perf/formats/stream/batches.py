@@ -1,7 +1,6 @@
 """Spooled events as small timelines, on rows and with arrow ids that hold across all of them."""
 
 import heapq
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -38,8 +37,8 @@ def parts_of(spool: Spool, totals: Totals, outline: Timeline) -> Iterator[Part]:
         is_slice = ~is_counter[batch.lanes]
         slice_of = np.cumsum(is_slice) - 1
         timeline = _timeline(batch, outline, core_of_lane, is_slice)
-        timeline = native.stamped(_with_dependencies(timeline, batch, slice_of))
-        timeline = _with_manifest_for(timeline, None if has_manifest else totals.slices)
+        timeline = _with_dependencies(timeline, batch, slice_of)
+        timeline = native.stamped(timeline, 0 if has_manifest else totals.slices)
         has_manifest |= bool(is_slice.any())
 
         owner = slice_of[np.append(batch.leaving[:, 0], batch.arriving[:, 0])]
@@ -107,17 +106,6 @@ def _with_dependencies(timeline: Timeline, batch: Batch, slice_of: Array) -> Tim
     dependency = np.zeros(len(timeline.slices), np.int64)
     dependency[slice_of[arrows[:, 0]]] = arrows[:, 3]
     return timeline.with_args({"dependency": Column.of_integers(dependency, dependency != 0)})
-
-
-def _with_manifest_for(timeline: Timeline, total: int | None) -> Timeline:
-    """A batch's manifest counts its own slices. The trace needs one, which counts them all."""
-    if total is None:
-        return replace(timeline, args=timeline.args.without(native.MANIFEST))
-    texts = timeline.args.column(native.MANIFEST).texts()
-    for holder in np.flatnonzero(texts >= 0).tolist():
-        manifest = json.loads(timeline.strings.get(texts[holder])) | {"slices": total}
-        texts[holder] = timeline.strings.intern(json.dumps(manifest, separators=(",", ":")))
-    return timeline.with_args({native.MANIFEST: Column.of_texts(texts)})
 
 
 class _Rows:

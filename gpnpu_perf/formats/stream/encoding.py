@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpnpu_perf.formats.chrome_writer import _counter_template
+from gpnpu_perf.formats.chrome_writer import counter_template
 from gpnpu_perf.formats.loops.chrome_emit import EventEmitter
 from gpnpu_perf.formats.loops.perfetto_emit import SEQUENCE_ID, PacketEmitter
 from gpnpu_perf.formats.messages import Value, encode
@@ -67,9 +67,7 @@ def as_chrome(outline: Timeline, parts: Iterator[Part]) -> Iterator[Piece]:
     names = b"".join(metadata("process_name", p.pid, p.pid, name=p.name) for p in outline.processes)
     yield b'{"displayTimeUnit":"ns","traceEvents":[' + names[1:], 0
     pids = [outline.processes[lane.process].pid for lane in outline.lanes]
-    templates = [
-        _counter_template(lane, pid) for lane, pid in zip(outline.lanes, pids, strict=True)
-    ]
+    templates = [counter_template(lane, pid) for lane, pid in zip(outline.lanes, pids, strict=True)]
     for part in parts:
         timeline, origin, out = part.timeline, outline.origin_ns, []
         slices, counters = timeline.slices, timeline.counters
