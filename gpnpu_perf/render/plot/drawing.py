@@ -1,13 +1,16 @@
 """Panels of lanes on one time axis."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
@@ -31,23 +34,39 @@ def draw(panels: Sequence[Panel], axis: Axis) -> Figure:
     heights = [max(sum(map(_group_height, groups)), NOTES) for groups, _ in contents]
     total = sum(heights) + len(panels) * (TITLE + TICKS) + FOOTER
     figure = Picture((WIDTH / DPI, total / DPI), DPI, facecolor="white", layout="none")
-    roles: set[int] = set()
+    painters = []
     top = TITLE
     for panel, (groups, hidden), height in zip(panels, contents, heights, strict=True):
         box = (LEFT / WIDTH, 1 - (top + height) / total, COLUMNS / WIDTH, height / total)
         axes = figure.add_axes(box, sharex=figure.axes[0] if figure.axes else None)
-        painter = _Painter(axes, panel, axis)
-        painter.paint(groups, hidden, height)
-        roles |= painter.roles
+        painters.append(_Painter(axes, panel, axis))
+        painters[-1].paint(groups, hidden, height)
         top += height + TITLE + TICKS
     name = handy_unit(axis.unit, axis.end - axis.start)[0]
     label = f"{name} from {axis.origin}" if axis.origin else name
     figure.axes[-1].set_xlabel(shortened(label, COLUMNS, TEXT), **lettering(TEXT, FAINT, va="top"))
-    keys = [Patch(color=c, label=word) for role, (word, c) in ROLES.items() if role in roles]
-    if keys:
-        style = {"frameon": False, "fontsize": 7.5, "handlelength": 1, "labelcolor": INK}
-        figure.legend(handles=keys, loc="lower center", ncols=len(keys), **style)
+    _add_legend(figure, painters)
     return figure
+
+
+def _add_legend(figure: Figure, painters: Sequence["_Painter"]) -> None:
+    roles = {role for painter in painters for role in painter.roles}
+    keys: list[Artist] = [
+        Patch(color=c, label=word) for r, (word, c) in ROLES.items() if r in roles
+    ]
+    keys.append(Patch(color=FAINT, alpha=0.3, linewidth=0, label="paler: less busy"))
+    if any(painter.has_floor for painter in painters):
+        keys.append(Line2D([], [], color=FLOOR, linestyle="dashed", linewidth=0.9, label="floor"))
+    figure.legend(
+        handles=keys,
+        loc="lower center",
+        ncols=len(keys),
+        frameon=False,
+        fontsize=7,
+        handlelength=1.2,
+        columnspacing=1.4,
+        labelcolor=INK,
+    )
 
 
 def _row_height(lane: DrawnLane) -> int:
@@ -67,6 +86,7 @@ class _Painter:
         self.left, self.right = axis.start / size, axis.end / size
         self.pixel = (self.right - self.left) / COLUMNS
         self.roles: set[int] = set()
+        self.has_floor = False
 
     def paint(self, groups: Sequence[Group], hidden: int, height: int) -> None:
         shading = np.zeros((height, COLUMNS, 4))
@@ -176,15 +196,18 @@ class _Painter:
         """The strip above a core's lanes: its name, its floor and its longest gaps."""
         self._margin(group.name, top + NOTES / 2, **lettering(TEXT, FAINT, style="italic"))
         taken: list[tuple[float, float]] = []
+        for gap in self.panel.gaps:
+            if gap["core"] == group.name:
+                self._gap(gap, top, bottom, taken)
         for core in self.panel.cores:
             if core["core"] == group.name and core["floor"]:
                 time = core["start_time"] + core["floor"]
                 if self.panel.start < time < self.panel.end:
                     x = self._x(time)
                     self.axes.vlines(x, top + NOTES - 5, bottom, FLOOR, "dashed", lw=0.9, zorder=5)
-                    self._note([f"floor: {self._spoken(core['floor'])}"], x, top, FLOOR, taken)
-        for gap in [gap for gap in self.panel.gaps if gap["core"] == group.name]:
-            self._gap(gap, top, bottom, taken)
+                    texts = [f"floor: {self._spoken(core['floor'])}", "floor"]
+                    self._note(texts, x, top, FLOOR, taken)
+                    self.has_floor = True
 
     def _gap(
         self, gap: Mapping[str, Any], top: int, bottom: int, taken: list[tuple[float, float]]
@@ -204,10 +227,10 @@ class _Painter:
     def _note(
         self, texts: Sequence[str], x: float, top: int, ink: str, taken: list[tuple[float, float]]
     ) -> None:
-        """The first of the texts that covers no earlier note."""
-        for text in texts:
+        """The first of the texts that fits over `x`, or beside it, and covers no other note."""
+        for text, side in product(texts, (0, 0.9, -0.9)):
             half = (width_of(text, SMALL) / 2 + 4) * self.pixel
-            middle = min(max(x, self.left + half), self.right - half)
+            middle = min(max(x + side * half, self.left + half), self.right - half)
             if all(middle + half < low or middle - half > high for low, high in taken):
                 taken.append((middle - half, middle + half))
                 self.axes.text(middle, top + 11, text, **lettering(SMALL, ink, ha="center"))
