@@ -37,7 +37,8 @@ def _in_folder(folder: Path) -> list[str]:
         if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
     ]
     repeated = _repeating_a_capture(files)
-    traces, others = [], []
+    traces: list[Path] = []
+    others: list[Path] = []
     for path in files:
         if path in repeated:
             continue

@@ -111,7 +111,7 @@ def test_flights_equal_the_profiler_s_own_async_line(timeline_of):
 
 @pytest.mark.parametrize("name", [*KINETO, MI300])
 def test_every_kernel_has_one_launch_arrow(name, timeline_of):
-    sql = """SELECT count(*) AS kernels, count(DISTINCT s.id) AS distinct_ones, count(source_id) AS arrows
+    sql = """SELECT count(*) AS kernels, count(DISTINCT s.id) AS ids, count(source_id) AS arrows
     FROM gpnpu_slice AS s LEFT JOIN gpnpu_dependency ON sink_id = s.id WHERE role = 'compute'"""
     assert gpnpu_perf.query(sql, timeline_of(name)).iloc[0].nunique() == 1
 
@@ -129,6 +129,16 @@ def test_conversion_loses_nothing(name, timeline_of, reports_of, tmp_path):
         for report, original in reports_of(name, "duckdb").items():
             assert_same(converted.query(report), original)
             assert_same(reports_of(name, "trace_processor")[report], original)
+
+
+def test_other_producers_files_convert_whole(shared_traces, expected, tmp_path):
+    names = [name for name, facts in expected.items() if "tables" in facts or "vendor_us" in facts]
+    assert len(names) == 5
+    for name in names:
+        timeline = gpnpu_perf.read_trace(shared_traces / name)
+        gpnpu_perf.write_trace(timeline, tmp_path / "converted.pb")
+        loaded = trace_processor.ask(tmp_path / "converted.pb", "SELECT count(*) FROM slice")
+        assert loaded == [(len(timeline.slices),)], name
 
 
 def test_no_event_of_the_vllm_file_is_dropped(timeline_of, shared_traces):

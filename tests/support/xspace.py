@@ -63,7 +63,7 @@ class Plane:
     def line(self, name, timestamp_ns=0):
         if name not in self._lines:
             self._lines[name] = self.message.lines.add(
-                id=len(self._lines) + 1, name=name, timestamp_ns=timestamp_ns
+                id=len(self._lines) + 2, name=name, timestamp_ns=timestamp_ns
             )
         return self._lines[name]
 
@@ -120,7 +120,7 @@ def write_xspace(path, events, cores=4):
     layers = max(1, min(200, events // (100 * cores)))
     per_round = cores * (8 * layers + 1) + layers
     for core in range(cores):
-        plane = capture.plane(f"/device:TPU:{core}", **PEAKS)
+        plane = capture.plane(f"/device:TPU:{core}", device_type_string="TPU v5", **PEAKS)
         step = [op for layer in range(layers) for op in _layer(plane, layer)]
         _run(plane, step, max(1, round(events / per_round)), seeded, with_async_line=core == 0)
     return capture.write(path)
@@ -128,11 +128,13 @@ def write_xspace(path, events, cores=4):
 
 def _layer(plane, n):
     """Each op's kind, its opcode and its usual length."""
+    symbols = count(8 * n + 1)
 
     def op(name, opcode, operands, length, category, flops=0, hbm=(0, 0), **details):
         stats = {
             "hlo_category": category,
             "program_id": 1234567890,
+            "symbol_id": next(symbols),
             "flops": flops,
             "model_flops": flops,
             "bytes_accessed": sum(hbm),

@@ -23,7 +23,8 @@ def core_of_slices(timeline: Timeline, processes: Sequence[int]) -> Array:
 
 def on_lanes(timeline: Timeline, pattern: str, device: str) -> Array:
     """Which slices are on a lane with such a name, of a core whose name starts with `device`."""
-    lanes = np.array([bool(re.fullmatch(pattern, each.label)) for each in timeline.lanes], bool)
+    labels = (" ".join(lane.label.split()) for lane in timeline.lanes)
+    lanes = np.array([bool(re.fullmatch(pattern, label)) for label in labels], bool)
     cores = np.array([*(core.name.startswith(device) for core in timeline.cores), False])
     if not cores.any():
         return np.zeros(len(timeline.slices), bool)

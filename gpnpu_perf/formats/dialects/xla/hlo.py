@@ -41,7 +41,7 @@ class Op:
     """With no HLO text, the op's name and its category stand in for the opcode."""
 
     def __init__(self, text: str, category: str = "") -> None:
-        head, equals, body = text.partition(" = ")
+        head, _, body = text.partition(" = ")
         self.name = head.removeprefix("ROOT ").removeprefix("%")
         found = _OPCODE.search(" " + body)
         self._result = body[: found.start()] if found else ""

@@ -9,6 +9,7 @@ from gpnpu_perf.formats.dialects.xla.costs import Cost, transfer_args
 from gpnpu_perf.formats.dialects.xla.hlo import Op, transfer_role
 from gpnpu_perf.timeline import Args, Array, Role, Slices, Timeline
 
+_MOST_UPDATES = 64  # between a start and its done
 _CAUSES = {Role.COLLECTIVE: "collective", Role.ON_CHIP_READ: "on_chip_transfer"}
 
 
@@ -43,7 +44,7 @@ def _paired(run: Run, starts: Array, dones: Array, core: Array) -> tuple[Array, 
 
     def awaited(done: Op) -> int:
         names = done.operands
-        for _ in range(len(updates)):
+        for _ in range(_MOST_UPDATES):
             if (update := next((updates[n] for n in names if n in updates), None)) is None:
                 break
             names = update.operands

@@ -40,7 +40,7 @@ def _role(op: Op) -> Role:
 
 
 def _args(op: Op, cost: costs.Cost) -> dict[str, object]:
-    if op.phase:  # the transfer carries the bytes, and a pair's own op refines the cause
+    if op.phase:  # its transfer carries the bytes, and may refine the cause
         return {"cause": "collective" if op.is_collective else "off_chip_transfer"}
     target = op.target
     return {**cost.args(), **({"custom_call_target": target} if target else {})}
