@@ -7,6 +7,8 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from types import NoneType
 from typing import Any, Literal, Protocol
 
 from gpnpu_perf.render.table import as_table, printable
@@ -69,16 +71,25 @@ def _finite(value: Any) -> Any:
 
 
 def _as_csv(result: HasRows) -> str:
-    def cell(value: Any) -> Any:
-        if not isinstance(value, str):
-            return as_json(value) if isinstance(value, list | dict) else value
+    @cache
+    def as_text(value: str) -> str:
         text = "\n".join(map(printable, value.split("\n")))
         # A spreadsheet would run it as a formula.
         return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return as_text(value)
+        return as_json(value) if isinstance(value, list | dict) else value
+
+    columns = [
+        column if set(map(type, column)) <= {int, float, NoneType} else map(cell, column)
+        for column in zip(*result.rows(), strict=True)
+    ]
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerows(map(cell, row) for row in [result.columns, *result.rows()])
+    writer.writerow(map(as_text, result.columns))
+    writer.writerows(zip(*columns, strict=True))
     return out.getvalue().removesuffix("\n")
 
 
