@@ -2,11 +2,11 @@
 
 import codecs
 import errno
+import io
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,6 +37,17 @@ def open_input(path: PathLike) -> BinaryIO:
         raise GpnpuError(f"{path}: {remedy}") from None
 
 
+def read_within(file: BinaryIO, limit: int) -> bytes | None:
+    """The whole file, or None if it is longer than `limit`."""
+    if os.fstat(file.fileno()).st_size > limit:
+        return None
+    # In pieces: a pipe has no size to ask for, and one read would reserve the whole limit.
+    content = io.BytesIO()
+    while content.tell() <= limit and (piece := file.read(_PIECE_BYTES)):
+        content.write(piece)
+    return content.getvalue() if content.tell() <= limit else None
+
+
 def text_encoding(head: bytes) -> str:
     """The encoding of a text that starts with `head`: UTF-8 unless it looks like UTF-16."""
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -51,10 +62,8 @@ def text_encoding(head: bytes) -> str:
 def read_text(path: PathLike) -> str:
     """A text file as editors save it: any line ending, with a BOM, UTF-16 or Windows-1252."""
     with open_input(path) as file:
-        # In pieces: one read would reserve the whole limit, and a pipe has no size to ask for.
-        pieces = iter(lambda: file.read(_PIECE_BYTES), b"")
-        data = b"".join(islice(pieces, MAX_TEXT_BYTES // _PIECE_BYTES + 1))
-    if len(data) > MAX_TEXT_BYTES:
+        data = read_within(file, MAX_TEXT_BYTES)
+    if data is None:
         raise GpnpuError(f"{path}: over the limit of 1 GB for a text file. Check the path.")
     for encoding in (text_encoding(data[:4]), "cp1252"):
         with suppress(UnicodeDecodeError):

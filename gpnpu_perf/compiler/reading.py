@@ -11,6 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from gpnpu_perf.common.errors import GpnpuError, listed, unknown_name
+from gpnpu_perf.common.files import read_within
 from gpnpu_perf.compiler.graph import Graph, Node
 from gpnpu_perf.compiler.operators import OPERATORS, UNKNOWN
 from gpnpu_perf.compiler.shapes import DAMAGED, Shapes, attributes_of, plain_form
@@ -44,11 +45,11 @@ def read_graph(file: BinaryIO, folder: Path, dims: Mapping[str, int], allow_unkn
 
 
 def _parse(file: BinaryIO) -> onnx.ModelProto:
-    data = file.read(MAX_FILE_BYTES)
+    data = read_within(file, MAX_FILE_BYTES)
+    if data is None:
+        raise GpnpuError("over ONNX's limit of 2 GB. Export it with external weights.")
     if data.startswith(b"version https://git-lfs"):
         raise GpnpuError("this is a Git LFS pointer, not the model. Run: git lfs pull")
-    if len(data) == MAX_FILE_BYTES:
-        raise GpnpuError("over ONNX's limit of 2 GB. Export it with external weights.")
     try:
         model = onnx.ModelProto.FromString(data)
     except (DecodeError, UnicodeError):
