@@ -48,7 +48,7 @@ def main():
         text = EXAMPLE.sub(refreshed, PAGE.read_text("utf-8"))
         for name in re.findall(r"\]\(images/([\w-]+\.png)\)", text):
             with Image.open(name) as picture:
-                small = picture.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
+                small = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
             small.save(PAGE.parent / "images" / name, optimize=True)
     PAGE.write_text(text, "utf-8")
 

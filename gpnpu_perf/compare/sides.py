@@ -81,7 +81,7 @@ def side_of(
         cores: dict[str, Regions] = defaultdict(dict)
         for row in overlap:
             times = (round(row[column] * scale) for column in ("duration", "compute"))
-            cores[row["core"]][row["region"]] = Region(*times)  # type: ignore[arg-type]
+            cores[row["core"]][row["region"]] = Region(*times)
         for row in (*rows(_OCCURRENCES), *rows(_CUT)):
             if found := cores[row["core"]].get(row.get("region", RUN)):
                 found.occurrences, found.is_cut = row.get("occurrences", 1), bool(row["is_cut"])

@@ -33,7 +33,8 @@ def draw(panels: Sequence[Panel], axis: Axis) -> Figure:
     contents = [groups_of(panel.timeline, panel.start, panel.end) for panel in panels]
     heights = [max(sum(map(_group_height, groups)), NOTES) for groups, _ in contents]
     total = sum(heights) + len(panels) * (TITLE + TICKS) + FOOTER
-    figure = Picture((WIDTH / DPI, total / DPI), DPI, facecolor="white", layout="none")
+    figure = Picture((WIDTH / DPI, total / DPI), DPI, facecolor="white")
+    figure.set_layout_engine("none")
     painters = []
     top = TITLE
     for panel, (groups, hidden), height in zip(panels, contents, heights, strict=True):

@@ -35,9 +35,9 @@ def groups_of(timeline: Timeline, start: float, end: float) -> tuple[list[Group]
     inside = np.minimum(slices.end, end) - np.maximum(slices.start, start)
     every = np.flatnonzero(np.bincount(key))
     busy = np.bincount(key, np.maximum(inside, 0))
-    groups = np.unique(every // width)
-    active = np.unique(np.flatnonzero(busy) // width)
-    groups = (active if len(active) and len(groups) > MOST_GROUPS else groups).tolist()
+    groups = np.unique(every // width).tolist()
+    if len(groups) > MOST_GROUPS and busy.any():
+        groups = np.unique(np.flatnonzero(busy) // width).tolist()
     if not timeline.cores:
         groups.sort(key=lambda group: -busy[group * width : (group + 1) * width].sum())
     groups = sorted(groups[:MOST_GROUPS])
