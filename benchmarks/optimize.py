@@ -11,9 +11,10 @@ import sys
 import time
 from math import ceil
 from pathlib import Path
+from typing import Any
 
 import gpnpu_perf
-from benchmarks.compile_models import LIGHT, MACHINE
+from benchmarks.compile_models import LIGHT, MACHINE, MINILM_DIMS, minilm_paths
 
 TARGET_SECONDS, TARGET_BELOW_D, FEWEST_IMPROVED = 30, 0.01, 3
 
@@ -31,9 +32,9 @@ def stock_meets_its_targets() -> bool:
     return seconds < TARGET_SECONDS and below >= TARGET_BELOW_D
 
 
-def saving_on(path: Path) -> int:
+def saving_on(name: str, path: Path, **options: Any) -> int:
     """Prints the model's row. A result that fails its check counts as slower."""
-    kernel = gpnpu_perf.load_kernel(path, quantize="int8")
+    kernel = gpnpu_perf.load_kernel(path, **options)
     began = time.perf_counter()
     result = gpnpu_perf.optimize(kernel)
     seconds = time.perf_counter() - began
@@ -42,7 +43,7 @@ def saving_on(path: Path) -> int:
     ddr = ceil(profile["bytes"]["ddr_read"] / MACHINE.read_rate)
     compute = sum(profile["categories"][kind] for kind in ("mac", "alu", "all_to_all"))
     print(
-        f"| {path.stem.removeprefix('light_')} | {before:,} | {after.cycles:,} "
+        f"| {name} | {before:,} | {after.cycles:,} "
         f"| {saving / before:.1%} | {ddr:,} | {compute:,} "
         f"| {after.cycles / max(ddr, compute) - 1:.1%} | {len(result.steps)} | {seconds:.0f} |",
         flush=True,
@@ -57,7 +58,8 @@ def main(*more: Path) -> int:
     )
     print(f"| Model | {titles} |\n|---|" + "--:|" * 8)
     paths = [*more, *sorted(LIGHT.glob("*.onnx"))]
-    savings = list(map(saving_on, paths))
+    savings = [saving_on(path.stem.removeprefix("light_"), path, quantize="int8") for path in paths]
+    savings += [saving_on(name, path, dims=MINILM_DIMS) for name, path in minilm_paths().items()]
     improved = sum(saving > 0 for saving in savings)
     return int(not passed or min(savings) < 0 or improved < FEWEST_IMPROVED)
 

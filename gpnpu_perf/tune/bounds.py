@@ -57,8 +57,9 @@ class _Capture:
         for kind in np.argsort(-np.bincount(group, bare), kind="stable")[:_OPS_EXAMINED].tolist():
             members = rows[group == kind]
             worst = int(members[np.argmax(bare[group == kind])])
+            runs = _count(len(members), "run")
             what = "collective" if self.role[worst] == Role.COLLECTIVE else "transfer"
-            evidence = f"No compute runs during this much of '{kinds[kind]}' ({_count(len(members), 'run')})."
+            evidence = f"This much of '{kinds[kind]}' ({runs}) has no compute over it."
             saving = int(_outside(compute, *self._union(members)).sum())
             remedy = _REMEDIES[f"exposed_{what}"]
             yield self._at(worst, "exposed_transfer", saving, evidence, remedy)
@@ -70,9 +71,10 @@ class _Capture:
         calls = (self.role == Role.REGION) & (modules >= 0)
         for row in self._rows("envelope"):
             if row["no_op"]:
+                times = _count(row["calls"], "call")
                 own = calls & (modules == self.timeline.strings.find(row["module"]))
                 inside = high - low - _outside(self._union(own), low, high)
-                evidence = f"No op runs for this long in {_count(row['calls'], 'call')} of '{row['module']}'."
+                evidence = f"No op runs for this long in {times} of '{row['module']}'."
                 gap, remedy = np.argmax(inside), _REMEDIES["no_op_in_call"]
                 window = (int(low[gap]), int(high[gap]))
                 yield self._over(window, "no_op", row["no_op"], evidence, remedy, row["module"])

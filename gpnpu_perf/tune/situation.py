@@ -114,13 +114,14 @@ class Situation:
 
     def producer(self, position: int) -> int:
         """The last step that writes some of a copy's sources, or -1."""
-        sources = self.copy_at(position).reads
-        writers = sorted({at for view in sources for at in self._writers.get(view.tensor, ())})
-        for at in reversed(writers[: bisect_left(writers, position)]):
-            writes = getattr(self.program[at], "writes", ())
-            if any(overlap(written, source) for written in writes for source in sources):
-                return at
-        return -1
+        latest = -1
+        for source in self.copy_at(position).reads:
+            writes = self._writes.get(source.tensor, [])
+            for index in reversed(range(bisect_left(writes, position, key=lambda each: each[0]))):
+                if overlap(writes[index][1], source):
+                    latest = max(latest, writes[index][0])
+                    break
+        return latest
 
     def openings(self, kind: type[p.Transfer], first: int, last: int) -> Iterator[Opening]:
         """The idle times of a queue that places `first` to `last` lead into."""
@@ -163,12 +164,12 @@ class Situation:
         return span if is_run and between == positions else self.named(positions)
 
     @cached_property
-    def _writers(self) -> dict[str, list[int]]:
-        writers: dict[str, list[int]] = {}
+    def _writes(self) -> dict[str, list[tuple[int, p.View]]]:
+        writes: dict[str, list[tuple[int, p.View]]] = {}
         for at, step in enumerate(self.program):
             for view in getattr(step, "writes", ()):
-                writers.setdefault(view.tensor, []).append(at)
-        return writers
+                writes.setdefault(view.tensor, []).append((at, view))
+        return writes
 
     @cached_property
     def _critical(self) -> tuple[set[int], set[int]]:

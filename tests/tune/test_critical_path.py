@@ -84,6 +84,14 @@ def test_a_vendor_trace_has_the_same_path(trace_of, vendor_trace_of, engine):
     assert "ELS (read)" in set(theirs.engine)
 
 
+def test_time_that_a_trace_does_not_explain_is_named(tmp_path):
+    run = g.simulate("mobilenet_v2:D")
+    trace = write_vendor_trace(run, tmp_path / "no fetches.json", ifu=None)
+    rows = g.query("critical_path", trace).query("region == '(all)'").set_index("engine").on_path
+    assert 0 < rows["(unexplained)"] <= run.profile()["stalls"]["instruction_fetch"]
+    assert rows["(all)"] == rows.drop("(all)").sum() == run.cycles
+
+
 def test_a_window_has_its_part_of_the_path(trace_of):
     rows = g.query("critical_path", trace_of(), window="1000:41000").query("region == '(all)'")
     assert rows.on_path.iloc[0] == rows.on_path.iloc[1:].sum() == 40_000

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import gpnpu_perf as g
@@ -52,6 +54,16 @@ def test_a_random_kernel_replays_from_the_vendors_dialect(seed, tmp_path):
     trace = g.read_trace(path, machine=machine)
     for settings in MACHINES:
         expected = g.simulate(kernel, machine, check=False, **settings).cycles
+        assert g.whatif(trace, **settings).cycles == pytest.approx(expected, rel=0.03)
+
+
+def test_a_compiled_model_replays_from_the_vendors_dialect(tmp_path):
+    """Its waits end where loads are issued, which the vendor's trace shows as no step."""
+    models = Path(pytest.importorskip("onnx").__file__).parent / "backend/test/data/light"
+    kernel = g.load_kernel(models / "light_inception_v1.onnx", quantize="int8")
+    trace = g.read_trace(write_vendor_trace(g.simulate(kernel, check=False), tmp_path / "t.json"))
+    for settings in MACHINES:
+        expected = g.simulate(kernel, check=False, **settings).cycles
         assert g.whatif(trace, **settings).cycles == pytest.approx(expected, rel=0.03)
 
 

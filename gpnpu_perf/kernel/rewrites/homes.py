@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+import numpy as np
 from msgspec.structs import replace
 
 from gpnpu_perf.kernel import program as p
@@ -61,9 +62,15 @@ def _between_the_others(
 ) -> Tensors:
     moving = {name for block in blocks for name in block}
     homed = {name: tensor for name, tensor in tensors.items() if name not in moving}
+    # An unrolled loop has thousands of buffers, of which few are live together.
+    names = list(tensors)
+    born, dies = (np.array([lives[name][edge] for name in names]) for edge in (0, 1))
     for block in blocks:
         members = [tensors[name] for name in block]
-        shift = _shift_to_free_bytes(members, homed.values(), lives, size)
+        first, last = min(lives[name][0] for name in block), max(lives[name][1] for name in block)
+        near = (names[at] for at in np.flatnonzero((born <= last) & (dies >= first)).tolist())
+        others = [homed[name] for name in near if name in homed]
+        shift = _shift_to_free_bytes(members, others, lives, size)
         homed |= {one.name: replace(one, address=one.address + shift) for one in members}
     return homed
 

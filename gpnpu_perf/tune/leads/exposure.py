@@ -20,7 +20,7 @@ from gpnpu_perf.tune.leads.packing import band_counts
 from gpnpu_perf.tune.situation import Opening, Situation, Stall
 
 _MOST_CHUNKS = 16
-_FEWEST_REPEATS, _MOST_REPEATS = 3, 4096
+_FEWEST_REPEATS, _MOST_REPEATS = 3, 100_000
 
 
 def exposed_reads(now: Situation) -> Iterator[Lead]:
