@@ -21,7 +21,10 @@ WITH moved AS (
     sum(inside * flops) AS flops,
     count(*) FILTER (WHERE bytes_unknown = 1 OR scope = 'off_chip'
       AND coalesce(bytes, off_chip_read_bytes, off_chip_write_bytes) IS NULL) AS unsized
-  FROM gpnpu_slice GROUP BY core_id
+  FROM gpnpu_slice
+  WHERE scope = 'off_chip' OR off_chip_read_bytes IS NOT NULL OR off_chip_write_bytes IS NOT NULL
+    OR flops IS NOT NULL OR bytes_unknown = 1
+  GROUP BY core_id
 ),
 computing AS (
   SELECT core_id, sum(end_time - start_time) AS busy

@@ -13,11 +13,13 @@ WITH points AS (
   UNION ALL
   SELECT core_id, end_time, NULL, 0, off_chip_read_bytes + off_chip_write_bytes
   FROM gpnpu_slice WHERE role = 'compute' AND off_chip_read_bytes + off_chip_write_bytes > 0
+    AND off_chip_read_bytes IS NOT NULL  -- lets a store skip the traces that have none
   UNION ALL SELECT core_id, start_time, id, -1, 0 FROM gpnpu_region
   UNION ALL SELECT core_id, end_time, id, 1, 0 FROM gpnpu_region
 ),
 swept AS (
-  SELECT id, weight, sum(moved) OVER so_far AS moved, count(*) OVER so_far - count(moved) OVER so_far AS unsized
+  SELECT id, weight, sum(moved) OVER so_far AS moved,
+    count(CASE WHEN moved IS NULL THEN 1 END) OVER so_far AS unsized
   FROM points
   WINDOW so_far AS (PARTITION BY core_id ORDER BY moment)
 ),

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpnpu_perf.api.traces import TraceLike, Traces, flattened
+from gpnpu_perf.api.traces import TraceLike, Traces, files_of, flattened
 from gpnpu_perf.common.errors import GpnpuError, notify
 from gpnpu_perf.common.files import PathLike
 from gpnpu_perf.common.progress import progress
 from gpnpu_perf.formats import ReadOptions
-from gpnpu_perf.formats.discovery import trace_files
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.sql import Result
 from gpnpu_perf.sql.inventory import tag_columns, traces_table
@@ -135,7 +134,7 @@ def _candidates(
             if address := store_address(given):
                 yield from candidates.of_store(Stored(*address), tags)
             else:
-                files += trace_files(given)
+                files += files_of(given)
         except GpnpuError as error:
             yield str(given), str(error)
     with progress("Looking for changes", len(files)) as report:

@@ -15,7 +15,7 @@ from gpnpu_perf.formats import ReadOptions
 from gpnpu_perf.formats.discovery import trace_files
 from gpnpu_perf.formats.writing import require_trace_name
 from gpnpu_perf.machine import Machine
-from gpnpu_perf.sql.store.address import SEPARATOR, store_address
+from gpnpu_perf.sql.store.address import INDEX, SEPARATOR, store_address
 from gpnpu_perf.sql.trace_set import TraceSet, free_name
 from gpnpu_perf.timeline import Timeline
 
@@ -90,7 +90,7 @@ def trace_set_of(traces: Traces, options: ReadOptions) -> TraceSet:
             else:
                 found += ((announced(t), e.tags) for e, t in stored.unpacked(stored.segments))
         else:
-            files = trace_files(given)
+            files = files_of(given)
             several |= files != [str(given)]
             found += ((timeline, {}) for timeline in _read_all(files, options))
     tags: dict[str, dict[str, str]] = {entry.trace: {} for entry in kept.entries} if kept else {}
@@ -100,6 +100,11 @@ def trace_set_of(traces: Traces, options: ReadOptions) -> TraceSet:
         loose.append(replace(timeline, name=name))
         tags[name] = its_tags
     return TraceSet(loose, several, kept, tags)
+
+
+def files_of(given: PathLike) -> list[str]:
+    """A store may lie in the folder, and its index looks like the start of a JSON trace."""
+    return [file for file in trace_files(given) if file == str(given) or Path(file).name != INDEX]
 
 
 def flattened(traces: Traces) -> Iterator[TraceLike]:

@@ -143,7 +143,7 @@ def _query(
         ) from None
     except (OSError, HTTPException) as error:
         raise GpnpuError(f"trace_processor stopped ({error}). Try --engine duckdb.") from None
-    columns, rows = list(frame.columns), frame.to_numpy(object).tolist()
+    columns, rows = list(frame.columns), frame.to_numpy(object, na_value=None).tolist()
     if several and "trace" not in columns:
         return ["trace", *columns], [(trace.name, *row) for row in rows]
     return columns, rows

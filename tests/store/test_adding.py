@@ -142,3 +142,9 @@ def test_a_damaged_segment_is_named_and_can_be_removed(add, cli, store, small_tr
     assert f"add them again: {first}." in outcome.err
     assert cli("store", "remove", store, first).status == 0
     assert list(whole_traces(store)) == [second]
+
+
+def test_a_store_inside_the_folder_is_not_a_trace(add, store, small_traces, tmp_path):
+    file = shutil.copy(next(iter(small_traces)), str(tmp_path))
+    add(file, "--tag", f"long={'x' * 70_000}")
+    assert statuses(add(tmp_path)) == ["unchanged"]

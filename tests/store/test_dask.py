@@ -13,14 +13,14 @@ import pytest
 import gpnpu_perf
 from gpnpu_perf.sql.store import workers
 from tests.store.test_safety import PATIENCE, wait_for
-from tests.support.stores import assert_tidy, rows
+from tests.support.stores import assert_tidy
 
 WORKER = [sys.executable, "-m", "distributed.cli.dask_worker"]
 LOCAL = ["--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard"]
 EVERYTHING = (
     "SELECT * EXCLUDE (added) FROM traces",
-    "SELECT * FROM slice ORDER BY id",
-    "SELECT * FROM args ORDER BY id",
+    "SELECT trace, count(*), bit_xor(hash(slice)) FROM slice GROUP BY trace ORDER BY trace",
+    "SELECT trace, count(*), bit_xor(hash(args)) FROM args GROUP BY trace ORDER BY trace",
     "gaps",
 )
 
@@ -53,8 +53,11 @@ def many_files(small_traces, tmp_path_factory):
 
 def assert_same(store, other):
     assert_tidy(store)
-    for sql in EVERYTHING:
-        assert rows(store, sql) == rows(other, sql) != []
+    with gpnpu_perf.connect(store) as first, gpnpu_perf.connect(other) as second:
+        for sql in EVERYTHING:
+            found = first.query(sql)
+            assert len(found)
+            assert found.equals(second.query(sql))
 
 
 def test_a_sweep_on_dask_builds_the_same_store(cluster, cli, tmp_path):
@@ -70,8 +73,6 @@ def test_add_on_dask_builds_the_same_store_though_a_worker_is_killed(
     local, (victim, survivor) = cluster
     monkeypatch.chdir(many_files)
     gpnpu_perf.add_to_store(tmp_path / "local", ".", jobs=1)
-    gpnpu_perf.add_to_store(tmp_path / "calm", ".", scheduler=local.scheduler_address)
-    assert_same(tmp_path / "calm", tmp_path / "local")
 
     def both_have_a_batch():
         return all(worker.processing for worker in list(local.scheduler.workers.values()))

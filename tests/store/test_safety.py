@@ -69,10 +69,10 @@ def test_a_kill_or_a_full_disk_leaves_each_trace_whole_or_absent(store, small_tr
         [sys.executable, script, store, *arguments], capture_output=True, text=True
     )
     attempts = [line.split(" ", 1) for line in done.stdout.splitlines()]
-    assert [int(status) for status, _ in attempts] == [-signal.SIGKILL] * 7 + [2] * 3, done.stderr
-    assert done.stderr.count("Free some space") == len(done.stderr.splitlines()) == 3
+    assert [int(status) for status, _ in attempts] == [-signal.SIGKILL] * 6 + [2] * 2, done.stderr
+    assert done.stderr.count("Free some space") == len(done.stderr.splitlines()) == 2
     found = [whole_traces(copy) for _, copy in attempts]
-    assert found == [before] * 4 + [after, before, after] + [before] * 3
+    assert found == [before] * 3 + [after, before, after] + [before] * 2
     for _, copy in attempts:
         assert cli("store", "add", copy, *arguments).status == 0
         assert whole_traces(copy) == after

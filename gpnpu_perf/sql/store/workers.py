@@ -38,10 +38,11 @@ class Workers:
             return
         context = multiprocessing.get_context("spawn")
         pool = ProcessPoolExecutor(min(self.count, len(jobs)), context, _prepare_worker)
-        others = set(multiprocessing.active_children())
+        others, ours = set(multiprocessing.active_children()), set()
         try:
             with _starting_workers():
                 futures = [pool.submit(work, job) for job in jobs]
+                ours = set(multiprocessing.active_children()) - others
             for future in as_completed(futures):
                 yield future.result()
         except BrokenExecutor:
@@ -50,9 +51,9 @@ class Workers:
                 "Run the command again, with --jobs 1."
             ) from None
         finally:
-            for process in set(multiprocessing.active_children()) - others:
+            for process in ours:
                 process.kill()
-            pool.shutdown()
+            pool.shutdown(cancel_futures=True)
 
 
 class DaskWorkers(Workers):
