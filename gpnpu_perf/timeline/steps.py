@@ -41,7 +41,7 @@ class Steps:
 
 def steps_of(timeline: Timeline, core: int) -> Steps:
     slices = timeline.slices
-    number, numbered = timeline.args.column("step").integers()
+    number, numbered = timeline.args.column("step").numbers(timeline.strings)
     is_mark = (slices.role == Role.BLOCKED) & timeline.args.column("instruction").present
     is_step = is_mark | (slices.role == Role.COMPUTE) | is_transfer(slices.role)
     rows = np.flatnonzero(is_step & numbered & (slices.core == core))
@@ -55,7 +55,9 @@ def steps_of(timeline: Timeline, core: int) -> Steps:
 
     role, start, end = slices.role[first], slices.start[first], slices.end[last]
     moves = is_transfer(role)
-    issued, stated = (each[first] for each in timeline.args.column("issue_cycle").integers())
+    issued, stated = (
+        each[first] for each in timeline.args.column("issue_cycle").numbers(timeline.strings)
+    )
     issue = np.where(stated, issued, start)
     stays = np.append(issue[1:] >= end[:-1], True)[: len(first)]
     blocks = ~moves | (has_text(timeline, "mode", "blocking")[first] & stays)

@@ -159,7 +159,9 @@ def _region_marks(recorded: Recorded) -> dict[int, list[p.Instruction]]:
     slices = timeline.slices
     rows = np.flatnonzero((slices.role == Role.REGION) & (slices.core == recorded.core))
     if recorded.is_ours:
-        enter, leave = (timeline.args.column(k).integers()[0][rows] for k in ("step", "end_step"))
+        enter, leave = (
+            timeline.args.column(k).numbers(timeline.strings)[0][rows] for k in ("step", "end_step")
+        )
         clock = steps.number
     else:
         rows = rows[slices.end[rows] > slices.start[rows]]

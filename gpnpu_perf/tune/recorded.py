@@ -53,7 +53,7 @@ class Recorded:
         return (replayed_cycles - self.cycles) / max(self.cycles, 1)
 
     def numbers(self, key: str, default: int = 0) -> list[int]:
-        values, known = self.timeline.args.column(key).integers()
+        values, known = self.timeline.args.column(key).numbers(self.timeline.strings)
         return list(np.where(known, values, default)[self.steps.first].tolist())
 
     def texts(self, key: str) -> list[str]:

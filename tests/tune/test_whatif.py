@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -132,6 +133,17 @@ def test_a_prediction_from_a_vendor_trace_makes_up_no_addresses(vendor_trace_of,
         g.query("regions", t).duration for t in (g.whatif(vendor_trace_of()), vendor_trace_of())
     ]
     assert list(regions[0]) == list(regions[1])
+
+
+def test_numbers_that_another_tool_rewrote_still_replay(tmp_path):
+    g.write_trace(layer(), path := tmp_path / "trace.json")
+    path.write_text(re.sub(r'("(?:bytes|step|issue_cycle|pc)": ?\d+)', r"\1.0", path.read_text()))
+    assert ".0," in path.read_text() and g.whatif(path).cycles == layer().cycles
+
+
+def test_flags_that_describe_our_own_trace_are_not_ignored_in_silence(cli, trace_of):
+    assert "is ignored" in cli("whatif", trace_of(), "--traced-on", "qc-ultra-128").err
+    assert "are ignored" in cli("advise", trace_of(), "--limit=1", "--ddr-axi-width=128").err
 
 
 def test_one_of_several_cores_is_replayed(cli, tmp_path):

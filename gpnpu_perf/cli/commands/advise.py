@@ -7,10 +7,12 @@ from gpnpu_perf.api.traces import one_timeline, write_trace
 from gpnpu_perf.api.tuning import advise, with_critical_path
 from gpnpu_perf.cli.options import FormatFlag, ReadFlags, TraceArgument, with_flag_sets
 from gpnpu_perf.cli.output import emit, show_rows, terminal_width
+from gpnpu_perf.common.errors import notify
 from gpnpu_perf.common.files import require_distinct
 from gpnpu_perf.formats.writing import require_trace_name
 from gpnpu_perf.render.findings import findings_text
 from gpnpu_perf.render.text import Records
+from gpnpu_perf.timeline import SIMULATOR
 
 PANEL = "Tune"
 
@@ -41,6 +43,8 @@ def command(
         require_distinct([trace], [output])
         require_trace_name(output)
     timeline = one_timeline(trace, reading.options())
+    if timeline.dialect == SIMULATOR and (reading.target or reading.settings()):
+        notify("the trace names its machine, so machine flags are ignored. See `whatif -o`")
     if output:
         write_trace(with_critical_path(timeline), output)
     findings = [asdict(finding) for finding in advise(timeline, limit=limit, core=core)]
