@@ -1,7 +1,6 @@
 """Queries over a set of traces, the same on either engine."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Literal, Protocol, get_args
 
 import numpy as np
@@ -49,11 +48,6 @@ class Session:
 
             self.engine = TraceProcessorEngine(self.traces, trace_processor)
         self._roles_checked = False
-
-    @cached_property
-    def timelines(self) -> list[Timeline]:
-        """Every trace in memory. Queries over a store never need that."""
-        return list(self.traces.timelines())
 
     def run(
         self,

@@ -1,5 +1,6 @@
 WITH RECURSIVE ancestry(track_id, name, parent_id, top_name) AS (
-  SELECT id, name, parent_id, name FROM counter_track
+  -- counter_track's own parent_id is always NULL.
+  SELECT id, name, parent_id, name FROM track WHERE id IN (SELECT id FROM counter_track)
   UNION ALL
   SELECT a.track_id, a.name, t.parent_id, t.name FROM ancestry AS a JOIN track AS t ON t.id = a.parent_id
 ),
