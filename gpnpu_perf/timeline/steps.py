@@ -45,7 +45,11 @@ def steps_of(timeline: Timeline, core: int) -> Steps:
     is_mark = (slices.role == Role.BLOCKED) & timeline.args.column("instruction").present
     is_step = is_mark | (slices.role == Role.COMPUTE) | is_transfer(slices.role)
     rows = np.flatnonzero(is_step & numbered & (slices.core == core))
-    rows = rows[np.lexsort((slices.start[rows], number[rows]))]
+    issued, stated = timeline.args.column("issue_cycle").numbers(timeline.strings)
+    acts = np.where(stated, issued, slices.start)
+    # A transfer that is issued between two slices of one number shows them to be two steps.
+    computes = (slices.role == Role.COMPUTE) & (slices.end > slices.start)
+    rows = rows[np.lexsort((number[rows], computes[rows], acts[rows]))]
     opens = np.diff(number[rows], prepend=-1) != 0
     first, last = rows[opens], rows[np.roll(opens, -1)]
     order = _in_queue_order(slices.role[first], slices.end[last])
@@ -54,11 +58,7 @@ def steps_of(timeline: Timeline, core: int) -> Steps:
     of_slice[first] = of_slice[last] = np.arange(len(first))
 
     role, start, end = slices.role[first], slices.start[first], slices.end[last]
-    moves = is_transfer(role)
-    issued, stated = (
-        each[first] for each in timeline.args.column("issue_cycle").numbers(timeline.strings)
-    )
-    issue = np.where(stated, issued, start)
+    moves, issue = is_transfer(role), acts[first]
     stays = np.append(issue[1:] >= end[:-1], True)[: len(first)]
     blocks = ~moves | (has_text(timeline, "mode", "blocking")[first] & stays)
     fetched = np.append(0, np.where(blocks, end, issue))[:-1]
