@@ -39,6 +39,9 @@ def commands(folder):
         "Read XSpace": ours("query", COUNT, tpu),
         "Simulate and write protobuf": ours("sim", kernel, "-o", folder / "out.pb"),
         "Simulate and write JSON": ours("sim", kernel, "-o", folder / "out.json"),
+        "`plot`": ours("plot", folder / "trace.pb", "-o", folder / "out.png"),
+        "`diff`": ours("diff", folder / "trace.pb", folder / "trace.pb"),
+        "`report`": ours("report", folder / "trace.pb", "-o", folder / "out.html"),
     }
     for name in (query.name.removesuffix(".sql") for query in gp.saved_queries()):
         work[f"`{name}`"] = ours("query", name, tpu if name in XLA_REPORTS else folder / "trace.pb")
