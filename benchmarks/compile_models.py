@@ -20,6 +20,7 @@ from gpnpu_perf.kernel import program as p
 from gpnpu_perf.kernel.check import check
 from gpnpu_perf.machine import load_machine
 from gpnpu_perf.sim import simulate
+from tests.support import tools
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 MINILM_DIMS = {"batch_size": 1, "sequence_length": 128}
@@ -41,6 +42,12 @@ def report(name: str, path: Path, quantize: str | None, dims: dict[str, int] | N
         f"| {profile['counts']['instructions']:,} | {seconds:.2f} |"
     )
     return check(kernel, MACHINE).ok
+
+
+def int8_paths(more: tuple[Path, ...]) -> dict[str, Path]:
+    """MobileNetV2 is among the real files that the tests use, where those are present."""
+    paths = [*more, *tools.real_traces().glob("*.onnx"), *sorted(LIGHT.glob("*.onnx"))]
+    return {path.stem.removeprefix("light_"): path for path in paths}
 
 
 def minilm_paths() -> dict[str, Path]:
@@ -67,8 +74,7 @@ def seconds_to_gap_report(model: Path, *flags: str) -> float:
 def main(*more: Path) -> int:
     print("| Model | Million MACs | Bytes read | Cycles | Over floor | Instructions | Compile, s |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    paths = [*more, *sorted(LIGHT.glob("*.onnx"))]
-    passed = [report(path.stem.removeprefix("light_"), path, "int8") for path in paths]
+    passed = [report(name, path, "int8") for name, path in int8_paths(more).items()]
     passed += [report(name, path, None, MINILM_DIMS) for name, path in minilm_paths().items()]
     print()
     for form, flags in (("float", []), ("int8", ["--quantize", "int8"])):

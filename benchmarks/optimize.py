@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import gpnpu_perf
-from benchmarks.compile_models import LIGHT, MACHINE, MINILM_DIMS, minilm_paths
+from benchmarks.compile_models import MACHINE, MINILM_DIMS, int8_paths, minilm_paths
 
 TARGET_SECONDS, TARGET_BELOW_D, FEWEST_IMPROVED = 30, 0.01, 3
 
@@ -57,8 +57,7 @@ def main(*more: Path) -> int:
         "Before | After | Gain | DDR floor | Compute floor | Above the higher | Steps | Seconds"
     )
     print(f"| Model | {titles} |\n|---|" + "--:|" * 8)
-    paths = [*more, *sorted(LIGHT.glob("*.onnx"))]
-    savings = [saving_on(path.stem.removeprefix("light_"), path, quantize="int8") for path in paths]
+    savings = [saving_on(name, path, quantize="int8") for name, path in int8_paths(more).items()]
     savings += [saving_on(name, path, dims=MINILM_DIMS) for name, path in minilm_paths().items()]
     improved = sum(saving > 0 for saving in savings)
     return int(not passed or min(savings) < 0 or improved < FEWEST_IMPROVED)

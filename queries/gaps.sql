@@ -30,8 +30,9 @@ gaps AS MATERIALIZED (SELECT core_id, gap, gap_start, gap_end FROM ranked WHERE 
 during AS MATERIALIZED (
   SELECT g.core_id, gap, role, lane, name, duration, module,
     CASE WHEN role = 'transfer' THEN name ELSE coalesce(waiting_on, name) END AS operation,
-    CASE role WHEN 'blocked' THEN cause WHEN 'fetch' THEN 'instruction_fetch'
-      WHEN 'transfer' THEN CASE scope WHEN 'collective' THEN scope ELSE scope || '_transfer' END
+    -- Being in flight holds nothing up. Where the core waits for such a copy, its done op says so.
+    CASE WHEN role = 'blocked' THEN cause WHEN role = 'fetch' THEN 'instruction_fetch'
+      WHEN role = 'transfer' AND in_flight IS NULL THEN CASE scope WHEN 'collective' THEN scope ELSE scope || '_transfer' END
     END AS reason,
     CASE WHEN start_time > gap_start THEN start_time ELSE gap_start END AS low,
     CASE WHEN end_time < gap_end THEN end_time ELSE gap_end END AS high

@@ -81,7 +81,8 @@ def pairs(flag: str, given: Iterable[str] | None) -> dict[str, str]:
 @dataclass
 class MachineFlags:
     target: Annotated[
-        str | None, _machine_flag("--target", "PRESET|FILE", "Default: qc-ultra.")
+        str | None,
+        _machine_flag("--target", "PRESET|FILE", "Default: the trace's own, or qc-ultra."),
     ] = None
     ddr_axi_width: Annotated[
         str | None, _machine_flag("--ddr-axi-width", "BITS", "Such as 128.")

@@ -155,3 +155,8 @@ def test_analyze_fits_one_screen(name, shared_traces, cli, monkeypatch):
     lines = cli("analyze", shared_traces / name).out.splitlines()
     assert 15 < len(lines) <= 24
     assert max(map(len, lines)) <= 80
+
+
+def test_a_gap_in_an_all_reduce_is_not_blamed_on_a_copy_in_flight(engine, reports_of):
+    longest = reports_of(TPU[3], engine)["gaps"].iloc[0]
+    assert (longest["cause"], longest["waiting_on"]) == ("collective", "all-reduce.1")

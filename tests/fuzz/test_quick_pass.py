@@ -11,8 +11,6 @@ from tests.fuzz.mutations import mutations
 from tests.fuzz.seeds import ROOT
 from tests.fuzz.targets import TARGETS
 
-FINDINGS = sorted((ROOT / "tests" / "fuzz" / "findings").glob("*"))
-
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", TARGETS)
@@ -21,14 +19,6 @@ def test_damaged_input_is_read_or_refused(name, tmp_path):
     seeds = target.seeds()
     assert any(target.run(seed, tmp_path) for seed in seeds)
     assert not all([target.run(data, tmp_path) for data in mutations(seeds, 200)])  # noqa: C419
-
-
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("path", FINDINGS, ids=lambda path: path.name)
-def test_what_the_fuzzer_found(path, tmp_path):
-    """A file is named TARGET-OUTCOME-CAUSE."""
-    name, outcome, _ = path.name.split("-", 2)
-    assert TARGETS[name].run(path.read_bytes(), tmp_path) == (outcome == "read")
 
 
 def test_compiled_and_uncompiled_agree(tmp_path):

@@ -29,7 +29,9 @@ def whole_traces(store):
 
 def assert_tidy(store):
     """A reader that knows nothing of the index sees each listed trace once, and no other."""
-    listed = duckdb.execute("SELECT trace, slices FROM read_parquet(?)", [f"{store}/traces.parquet"])
+    listed = duckdb.execute(
+        "SELECT trace, slices FROM read_parquet(?)", [f"{store}/traces.parquet"]
+    )
     listed = sorted(listed.fetchall())
     count = "SELECT trace, count(*) FROM read_parquet(?) GROUP BY trace"
     assert sorted(duckdb.execute(count, [f"{store}/slice/*.parquet"]).fetchall()) == listed
