@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gpnpu_perf.kernel.order import Order
 from gpnpu_perf.kernel.program import ON_CHIP, Instruction, Loop, Step, Tensor, written_once
+from gpnpu_perf.kernel.stream import Stream
 
 Lifetime = tuple[int, int]
 
@@ -22,7 +23,7 @@ def lifetimes(program: Sequence[Instruction]) -> dict[str, Lifetime]:
         block = body or [instruction]
         spans += [(len(steps), len(steps) + len(block) - 1)] * len(block)
         steps += block
-    retired_at = Order(steps).retired_at
+    retired_at = Order(Stream.of(steps)).retired_at.tolist()
     spans.append((len(steps), len(steps)))
     lives: dict[str, Lifetime] = {}
     for position, step in enumerate(steps):

@@ -7,9 +7,9 @@ import numpy as np
 
 from gpnpu_perf.kernel import Kernel
 from gpnpu_perf.kernel import program as p
+from gpnpu_perf.kernel.stream import Stream
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.sim.engine import Schedule, WaitKind, array_cycles
-from gpnpu_perf.sim.stream import Stream
 from gpnpu_perf.timeline import Array
 
 CAUSES = ("off_chip_transfer", "on_chip_transfer", "queue_full", "instruction_fetch")

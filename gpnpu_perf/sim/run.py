@@ -8,11 +8,10 @@ from gpnpu_perf.common.errors import GpnpuError, unknown_name
 from gpnpu_perf.kernel import Kernel
 from gpnpu_perf.kernel.check import Hazard, check
 from gpnpu_perf.machine import Machine
-from gpnpu_perf.sim.engine import schedule
+from gpnpu_perf.sim.engine import schedule, stream_of
 from gpnpu_perf.sim.execution import Execution
 from gpnpu_perf.sim.hazards import mark_hazards
 from gpnpu_perf.sim.profile import profile_of
-from gpnpu_perf.sim.stream import stream_of
 from gpnpu_perf.sim.tracing import timeline_of
 from gpnpu_perf.timeline import Timeline
 

@@ -108,24 +108,18 @@ class _Tracer:
             part.columns["macs"] = Column.of_integers(macs[steps], opens_step & (macs[steps] > 0))
 
     def add_transfers(self) -> None:
-        times, kernel = self.times, self.run.kernel
-        addresses = [(0, 0)] * len(self.stream.instructions)
-        for index, one in enumerate(self.stream.instructions):
-            if isinstance(one, p.Transfer):
-                addresses[index] = kernel.address_of(one.reads[0]), kernel.address_of(one.writes[0])
-        written = np.array(addresses, np.int64).reshape(-1, 2)
+        times, source, target = self.times, self._addresses("reads"), self._addresses("writes")
         for kind, (lane, role) in _ENGINES.items():
             steps = self.stream.steps_of(kind)
             nbytes, cycles = self.stream.nbytes[steps], times.end[steps] - times.start[steps]
-            source, target = (written[self.stream.order[steps]] + self.stream.shifts[steps]).T
             self._add_steps(lane, role, steps, times.start, times.end).columns |= {
                 "issue_cycle": Column.of_integers(times.issue[steps]),
                 "ready_cycle": Column.of_integers(times.ready[steps]),
                 "bytes": Column.of_integers(nbytes),
                 "bandwidth_B_per_cycle": Column.of_reals(np.round(nbytes / cycles, 3)),
                 "flow_id": Column.of_integers(self.flow_ids[steps]),
-                "source_address": Column.of_integers(source),
-                "target_address": Column.of_integers(target),
+                "source_address": Column.of_integers(source[steps]),
+                "target_address": Column.of_integers(target[steps]),
             }
 
     def add_queues(self) -> None:
@@ -193,6 +187,17 @@ class _Tracer:
         pairs.sort(kind="stable")
         distinct = pairs[np.diff(pairs, prepend=-1) > 0]
         return Flows(*np.divmod(distinct, max(self.slice_count, 1)))
+
+    def _addresses(self, side: str) -> Array:
+        """Per step, where a transfer's reads or writes begin."""
+        stream, address_of = self.stream, self.run.kernel.address_of
+        views = [
+            getattr(one, side)[0] if isinstance(one, p.Transfer) else None
+            for one in stream.instructions
+        ]
+        written = np.array([address_of(view) if view else 0 for view in views], np.int64)
+        moved = (stream.strides_of(views)[stream.order] * stream.iterations).sum(axis=1)
+        return np.asarray(written[stream.order] + moved)
 
     def _results_written(self) -> Array:
         """(compute step, write step) for each result that a write takes out of LRM."""

@@ -11,9 +11,8 @@ from gpnpu_perf.kernel.rewrites.pieces import consumers, overlap
 from gpnpu_perf.kernel.rewrites.selectors import Index, Selection, Selector
 from gpnpu_perf.kernel.unroll import expand
 from gpnpu_perf.machine import Machine
-from gpnpu_perf.sim.engine import WaitKind, schedule
+from gpnpu_perf.sim.engine import WaitKind, schedule, stream_of
 from gpnpu_perf.sim.execution import Execution
-from gpnpu_perf.sim.stream import stream_of
 from gpnpu_perf.sim.tracing import timeline_of
 from gpnpu_perf.timeline import Role, Timeline
 from gpnpu_perf.timeline.slack import CRITICAL

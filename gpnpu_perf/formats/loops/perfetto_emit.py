@@ -43,7 +43,7 @@ class PacketEmitter:
     packet: Bytes
     event: Bytes
     interned: Bytes
-    small: Bytes
+    nested: Bytes
 
     def __init__(self, strings, args, time, instant, uuid, name, category, link_offsets, links):
         self.strings, self.args = strings, args
@@ -53,7 +53,7 @@ class PacketEmitter:
         self.iids = memoryview(np.zeros((4, len(strings) + 1), np.int32))
         self.iid_counts = memoryview(np.zeros(4, np.int32))
         self.out, self.packet, self.event = Bytes(), Bytes(), Bytes()
-        self.interned, self.small = Bytes(), Bytes()
+        self.interned, self.nested = Bytes(), Bytes()
 
     def slices(self, marks: cython.const[i64][::1]) -> bytes:
         position: cython.Py_ssize_t
@@ -99,20 +99,23 @@ class PacketEmitter:
     @cython.cfunc
     def _annotate(self, tag: i32, value: i64) -> i32:
         kind: i32 = tag & 7
-        wire.put_number(self.small, 1, self._iid(3, tag >> 3))
+        if kind == codes.JSON:
+            wire.put_number(self.nested, 1, self._iid(3, tag >> 3))
+            wire.put_length(self.nested, 9, self.strings.length(value))
+            self.strings.copy_to(value, self.nested)
+            return wire.put_message(self.event, 4, self.nested)
+        start: cython.Py_ssize_t = wire.open_message(self.event, 4)
+        wire.put_number(self.event, 1, self._iid(3, tag >> 3))
         if kind == codes.INT:
-            wire.put_number(self.small, 4, value)
+            wire.put_number(self.event, 4, value)
         elif kind == codes.TEXT:
-            wire.put_number(self.small, 17, self._iid(0, value))
+            wire.put_number(self.event, 17, self._iid(0, value))
         elif kind == codes.REAL:
-            wire.put_fixed64(self.small, 5, value)
-        elif kind == codes.JSON:
-            wire.put_length(self.small, 9, self.strings.length(value))
-            self.strings.copy_to(value, self.small)
+            wire.put_fixed64(self.event, 5, value)
         else:
             number: i32 = 2 if kind == codes.BOOL else 3 if kind == codes.UINT else 7
-            wire.put_number(self.small, number, value)
-        return wire.put_message(self.event, 4, self.small)
+            wire.put_number(self.event, number, value)
+        return wire.close_message(self.event, start)
 
     @cython.cfunc
     def _iid(self, table: i32, text: i32) -> i32:
@@ -136,5 +139,7 @@ class PacketEmitter:
         wire.put_number(self.packet, 13, 2)  # needs the sequence's interned texts
         if self.interned.size:
             wire.put_message(self.packet, 12, self.interned)
-        wire.put_message(self.packet, 11, self.event)
-        return wire.put_message(self.out, 1, self.packet)
+        wire.put_length(self.packet, 11, self.event.size)
+        wire.put_length(self.out, 1, self.packet.size + self.event.size)
+        wire.put_content(self.out, self.packet)
+        return wire.put_content(self.out, self.event)

@@ -18,4 +18,7 @@ cdef int put_varint(Bytes out, long long value) except -1
 cdef int put_number(Bytes out, int number, long long value) except -1
 cdef int put_fixed64(Bytes out, int number, long long value) except -1
 cdef int put_length(Bytes out, int number, Py_ssize_t length) except -1
+cdef Py_ssize_t open_message(Bytes out, int number) except -1
+cdef int close_message(Bytes out, Py_ssize_t start) except -1
 cdef int put_message(Bytes out, int number, Bytes message) except -1
+cdef int put_content(Bytes out, Bytes message) except -1

@@ -98,10 +98,15 @@ def put_varint(out, value):
     bits: cython.ulonglong = cython.cast(cython.ulonglong, value)
     if not cython.compiled:
         bits %= 1 << 64
+    at: cython.Py_ssize_t = out.size
+    if at + 10 > len(out.items):
+        out.reserve(10)
     while bits >= 0x80:
-        out.push(bits & 0x7F | 0x80)
+        out.items[at] = bits & 0x7F | 0x80
         bits >>= 7
-    return out.push(bits)
+        at += 1
+    out.items[at], out.size = bits, at + 1
+    return 0
 
 
 def put_number(out, number, value):
@@ -122,9 +127,24 @@ def put_length(out, number, length):
     return put_varint(out, length)
 
 
+def open_message(out, number):
+    """Start a field that will hold under 128 bytes. Returns what `close_message` needs."""
+    put_length(out, number, 0)
+    return out.size
+
+
+def close_message(out, start):
+    out.items[start - 1] = out.size - start
+    return 0
+
+
 def put_message(out, number, message):
     """Append `message` as a field, and empty it."""
     put_length(out, number, message.size)
+    return put_content(out, message)
+
+
+def put_content(out, message):
     if out.size + message.size > len(out.items):
         out.reserve(message.size)
     index: cython.Py_ssize_t

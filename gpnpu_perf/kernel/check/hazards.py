@@ -16,8 +16,7 @@ Program = Sequence[p.Instruction]
 
 @once_per_kernel
 def conflicts_of(kernel: Kernel, exclusive_exchange: bool) -> list[Conflict]:
-    program = list(expand(kernel.program))
-    return find_conflicts(program, kernel.tensor_named, exclusive_exchange=exclusive_exchange)
+    return find_conflicts(kernel, exclusive_exchange=exclusive_exchange)
 
 
 def data_hazards(kernel: Kernel, machine: Machine) -> list[Hazard]:

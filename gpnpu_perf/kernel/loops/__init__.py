@@ -1,0 +1,1 @@
+"""Per-step loops of the check, in Cython's pure-Python mode."""
