@@ -25,12 +25,6 @@ def metadata_events(events: EventTable) -> Iterator[tuple[int, str, dict[str, An
         yield track, events.strings.get(name), args.of(index)
 
 
-def tracks_in_use(events: EventTable) -> Array:
-    used = np.zeros(events.tracks.size, bool)
-    used[events.track.array()[events.phase.array() <= CODES.counter]] = True
-    return np.flatnonzero(used)
-
-
 def assemble(
     source: Source,
     events: EventTable,
@@ -46,12 +40,14 @@ def assemble(
     pairing.run(order.data)
     del order
     opener, closer = pairing.opener.array(), pairing.closer.array()
-    lane = lane_of_track.astype(np.int32)[events.track.array()[opener]]
-    name, category = events.name.array()[opener], events.category.array()[opener]
-    slices = Slices.of(lane, time[opener], pairing.end.array(), name, category)
+    rows = opener.astype(np.intp)  # NumPy would convert it for every use
+    lane = lane_of_track.astype(np.int32).take(events.track.array()[rows])
+    name, category = events.name.array()[rows], events.category.array()[rows]
+    slices = Slices.of(lane, time[rows], pairing.end.array(), name, category)
+    del rows
 
     args = Args(events.strings, len(slices)).with_block(_args_of(events, opener))
-    offsets, closed = events.arg_offsets.array(), closer[closer >= 0]
+    offsets, closed = events.arg_offsets.array(), closer[closer >= 0].astype(np.intp)
     if (offsets[closed + 1] > offsets[closed]).any():
         args = args.with_block(replace(args.blocks[0], sets=closer))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.common.files import text_encoding
-from gpnpu_perf.formats.assemble import assemble, metadata_events, tracks_in_use
+from gpnpu_perf.formats.assemble import assemble, metadata_events
 from gpnpu_perf.formats.lane_tree import Id, LaneTree
 from gpnpu_perf.formats.loops import chrome_scan
 from gpnpu_perf.formats.loops.events import CODES, EventTable
@@ -47,7 +47,7 @@ def read(source: Source) -> Timeline:
     for track, name, args in metadata_events(events):
         _apply_metadata(tree, *_ids(events, keys[track]), name, args)
     lane_of_track = np.zeros(len(keys), np.int32)
-    for track in tracks_in_use(events).tolist():
+    for track in events.tracks_in_use():
         lane_of_track[track] = tree.of_track(
             keys[track][0], *_ids(events, keys[track]), events.strings
         )

@@ -108,7 +108,7 @@ def restored(timeline: Timeline) -> Timeline:
     core, known = timeline.args.column(CORE).integers()
     core[~known | (core < 0) | (core >= len(manifest.cores))] = -1
     return timeline.with_roles(
-        role_of_text[timeline.args.column(ROLE).texts()], core, manifest.cores
+        role_of_text.take(timeline.args.column(ROLE).texts()), core, manifest.cores
     )
 
 

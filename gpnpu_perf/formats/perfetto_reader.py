@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from gpnpu_perf.common.errors import GpnpuError
-from gpnpu_perf.formats.assemble import assemble, metadata_events, tracks_in_use
+from gpnpu_perf.formats.assemble import assemble, metadata_events
 from gpnpu_perf.formats.loops.events import CODES, Malformed
 from gpnpu_perf.formats.loops.perfetto_scan import PerfettoScanner, Sequence
 from gpnpu_perf.formats.loops.wire import CutShort, Wire
@@ -87,6 +87,7 @@ class _Reader:
     def finish(self) -> Timeline:
         events, tracks, tree = self.scanner.events, self.tracks, self.tracks.tree
         stranded = self.clocks.convert(self.scanner)
+        del self.scanner  # it refers back to us, and that cycle would keep every event in memory
         self.source.counts["events left on a clock that no snapshot relates"] += stranded
         keys = events.tracks.keys().tolist()
 
@@ -97,7 +98,7 @@ class _Reader:
             return tree.of_track(kind, first, second, events.strings)
 
         lane_of_track = np.zeros(len(keys), np.int32)
-        for track in tracks_in_use(events).tolist():
+        for track in events.tracks_in_use():
             lane_of_track[track] = lane_of(track)
         tracks.scale_counters(events)
         for track, name, args in metadata_events(events):

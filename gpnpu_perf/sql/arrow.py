@@ -28,10 +28,22 @@ def ids(values: Array, first_id: int) -> pa.Array:
 
 def texts(indices: Array, strings: StringPool) -> pa.Array:
     """Texts by their ids in a pool, with NULL for -1."""
+    if indices.min(initial=0) >= 0:
+        return _decoded(numbers(indices.astype(np.int32, copy=False)), strings)
+    return _decoded(numbers(np.maximum(indices, 0, dtype=np.int32), indices >= 0), strings)
+
+
+def repeated(text: str | None, count: int) -> pa.Array:
+    strings = StringPool()
+    strings.intern(text or "")
+    valid = np.zeros(count, bool) if text is None else None
+    return _decoded(numbers(np.zeros(count, np.int32), valid), strings)
+
+
+def _decoded(codes: pa.Array, strings: StringPool) -> pa.Array:
     offsets, data = strings.buffers()
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     dictionary = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
-    codes = numbers(np.maximum(indices, 0, dtype=np.int32), indices >= 0)
     return pa.DictionaryArray.from_arrays(codes, dictionary, safe=False)
 
 
@@ -40,7 +52,7 @@ def labels(choices: Sequence[str | None], indices: Array | None = None) -> pa.Ar
     strings = StringPool()
     strings.intern("")
     codes = strings.intern_all(choices)
-    return texts(codes if indices is None else codes[indices], strings)
+    return texts(codes if indices is None else codes.take(indices), strings)
 
 
 def values(items: Sequence[Any], kind: type) -> pa.Array:

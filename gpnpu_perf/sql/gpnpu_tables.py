@@ -8,14 +8,15 @@ import pyarrow as pa
 from gpnpu_perf.sql import arrow, schema
 from gpnpu_perf.sql.perfetto_tables import Builder, Columns, Wanted
 from gpnpu_perf.timeline import Array, Role, Timeline
+from gpnpu_perf.timeline.loops.unions import unite
 from gpnpu_perf.timeline.model import rescale
 
 
 def _keys(timeline: Timeline, first_id: int, core: Array) -> Columns:
     return {
-        "trace": arrow.labels([timeline.name], np.zeros(len(core), np.int8)),
+        "trace": arrow.repeated(timeline.name, len(core)),
         "core": arrow.labels([each.name for each in timeline.cores], core),
-        "core_id": arrow.numbers(core.astype(np.int64) + first_id),
+        "core_id": arrow.numbers(np.add(core, first_id, dtype=np.int64)),
     }
 
 
@@ -54,7 +55,7 @@ def _slice(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
     columns["end_time"] = arrow.numbers(slices.end[rows])
     absent = {
         int: arrow.numbers(np.zeros(len(role), np.int64), np.zeros(len(role), bool)),
-        str: arrow.labels([None], np.zeros(len(role), np.int8)),
+        str: arrow.repeated(None, len(role)),
     }
     for fact in schema.facts_among(wanted):
         has_it = timeline.args.has(fact.key)
@@ -72,34 +73,15 @@ def _fact(timeline: Timeline, fact: schema.Fact, rows: Array | slice) -> pa.Arra
 
 def _busy(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
     slices = timeline.slices
-    order = np.flatnonzero((slices.role != Role.NONE) & (slices.end > slices.start))
-    order = order[np.argsort(slices.start[order], kind="stable")]
-    if len(timeline.cores) > 1:
-        order = order[np.argsort(slices.core[order], kind="stable")]
-    by_core = np.split(order, np.searchsorted(slices.core[order], range(1, len(timeline.cores))))
-    stretches, cores, kinds = [], [], []
-    for core, rows in enumerate(by_core):
-        role, start, end = slices.role[rows], slices.start[rows], slices.end[rows]
-        for kind, roles in enumerate(schema.BUSY_KINDS.values()):
-            members = np.isin(np.arange(len(Role)), roles)[role]
-            stretches.append(union(start[members], end[members]))
-            cores.append(core)
-            kinds.append(kind)
-    counts = [len(starts) for starts, _ in stretches]
-    return _keys(timeline, first_id, np.repeat(np.array(cores, np.int32), counts)) | {
-        "kind": arrow.labels(list(schema.BUSY_KINDS), np.repeat(np.array(kinds, np.int8), counts)),
-        "start_time": arrow.numbers(np.concatenate([starts for starts, _ in stretches])),
-        "end_time": arrow.numbers(np.concatenate([ends for _, ends in stretches])),
+    masks = [sum(1 << role for role in roles) for roles in schema.BUSY_KINDS.values()]
+    order = np.argsort(slices.start, kind="stable")
+    columns = (order, slices.core, slices.role, slices.start, slices.end)
+    kind, core, start, end = unite(*(c.data for c in columns), masks, len(timeline.cores))
+    return _keys(timeline, first_id, core) | {
+        "kind": arrow.labels(list(schema.BUSY_KINDS), kind),
+        "start_time": arrow.numbers(start),
+        "end_time": arrow.numbers(end),
     }
-
-
-def union(start: Array, end: Array) -> tuple[Array, Array]:
-    """Intervals, sorted by start, as disjoint ones. Those that touch are joined."""
-    if not len(start):
-        return start, end
-    reach = np.maximum.accumulate(end)
-    breaks = np.flatnonzero(start[1:] > reach[:-1])
-    return start[np.append(0, breaks + 1)], reach[np.append(breaks, -1)]
 
 
 def _dependency(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 
 from gpnpu_perf.sql import arrow, gpnpu_tables, perfetto_tables, schema
@@ -23,7 +22,7 @@ def table_of(
     built = BUILDERS[name](timeline, first_id, columns)
     if with_trace and "trace" not in built:
         rows = len(next(iter(built.values())))
-        built["trace"] = arrow.labels([timeline.name], np.zeros(rows, np.int8))
+        built["trace"] = arrow.repeated(timeline.name, rows)
     return arrow.table(built)
 
 
@@ -44,6 +43,8 @@ class TimelineTables:
 
     def _define(self, connection: "DuckDBPyConnection", name: str, wanted: set[str]) -> None:
         connection.register(name, pa.concat_tables(self._parts(name, wanted, 0)))
+        # DuckDB has an allocator of its own, so it cannot reuse what NumPy has freed.
+        pa.system_memory_pool().release_unused()
 
     def _parts(self, name: str, wanted: set[str], shift: int) -> Iterable[pa.Table]:
         for index, timeline in enumerate(self._timelines):

@@ -59,9 +59,8 @@ class ArgBlock:
 
     @cached_property
     def distinct_tags(self) -> Array:
-        present = np.zeros(int(self.tags.max(initial=0)) + 1, bool)
-        for start in range(0, len(self.tags), 1 << 16):  # pieces keep the index copy in cache
-            present[self.tags[start : start + (1 << 16)]] = True
+        present = np.zeros(int(self.tags.max(initial=0)) + 1, np.uint8)
+        BlockReader(self).mark_tags(present.data)
         return np.flatnonzero(present)
 
 

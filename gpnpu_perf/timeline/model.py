@@ -208,7 +208,7 @@ class Timeline:
         active = (role != Role.NONE) & (role != Role.REGION)
         used = np.bincount(core[active], minlength=len(cores)) > 0
         renumbered = np.append(np.where(used, np.cumsum(used) - 1, -1), -1).astype(np.int32)
-        core = renumbered[np.where(role != Role.NONE, core, -1)]
+        core = renumbered.take(np.where(role != Role.NONE, core, -1))
         role[core < 0] = Role.NONE
         notes = self.notes
         if count := int(unfinished.sum()):

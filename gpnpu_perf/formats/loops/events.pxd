@@ -19,6 +19,7 @@ cdef class EventTable:
     cdef long long[::1] real_bits
     cdef int add(self, int phase, long long time, long long detail, int track, int name,
                  int category) except -1
+    cdef int grow(self) except -1
     cdef int add_arg(self, int key, int kind, long long value) except -1
     cdef int async_track(self, int stack, long long pid, int name) except -1
     cdef int drop_args(self) except -1

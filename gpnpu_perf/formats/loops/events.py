@@ -59,24 +59,49 @@ class EventTable:
 
     def add(self, phase, time, detail, track, name, category):
         """Append an event, which owns the args added since the one before. Returns its index."""
+        row: cython.Py_ssize_t = self.phase.size
         self.phase.push(phase)
-        self.time.push(time)
-        self.detail.push(detail)
-        self.track.push(track)
-        self.name.push(name)
-        self.category.push(category)
         self.arg_offsets.push(self.arg_tags.size)
-        return self.phase.size - 1
+        # These columns have one capacity. A call to `push` for each costs a tenth of the scan.
+        if row == len(self.time.items):
+            self.grow()
+        self.time.items[row], self.detail.items[row] = time, detail
+        self.track.items[row], self.name.items[row] = track, name
+        self.category.items[row] = category
+        self.time.size = self.detail.size = self.track.size = row + 1
+        self.name.size = self.category.size = row + 1
+        return row
+
+    def grow(self):
+        self.time.grow()
+        self.detail.grow()
+        self.track.grow()
+        self.name.grow()
+        return self.category.grow()
 
     def add_arg(self, key, kind, value):
-        self.arg_tags.push(key << 3 | kind)
-        return self.arg_values.push(value)
+        row: cython.Py_ssize_t = self.arg_tags.size
+        if row == len(self.arg_tags.items):
+            self.arg_tags.grow()
+            self.arg_values.grow()
+        self.arg_tags.items[row], self.arg_values.items[row] = key << 3 | kind, value
+        self.arg_tags.size = self.arg_values.size = row + 1
+        return 0
 
     def async_track(self, stack, pid, name):
         """Async events with one id nest, on the track that the first of them names."""
         if stack == self.stack_tracks.size:
             self.stack_tracks.push(self.tracks.index(ASYNC, pid, name))
         return self.stack_tracks.items[stack]
+
+    def tracks_in_use(self) -> list:
+        """Those with a slice or a counter sample."""
+        used: cython.uchar[::1] = memoryview(np.zeros(self.tracks.size, np.uint8))
+        row: cython.Py_ssize_t
+        for row in range(self.phase.size):
+            if self.phase.items[row] <= COUNTER:
+                used[self.track.items[row]] = 1
+        return np.flatnonzero(used).tolist()
 
     def drop_args(self):
         """Forget the args that no event owns yet."""

@@ -26,12 +26,16 @@ class Wire:
         if at + 1 < stop:
             tag: cython.uchar = self.data[at]
             byte: cython.uchar = self.data[at + 1]
-            # Most fields have a one-byte tag, and a one-byte value or length.
+            # Most fields have a one-byte tag, and a number or a one-byte length.
             after: cython.Py_ssize_t = at + 2 + (byte if tag & 2 else 0)
             if tag >= 8 and not tag & 0x85 and byte < 0x80 and after <= stop:
                 self.number, self.wire_type, self.value = tag >> 3, tag & 7, byte
                 self.start = at + 2
                 return after
+            if tag >= 8 and not tag & 0x87:
+                self.number, self.wire_type = tag >> 3, 0
+                self.start = self.varint(at + 1, stop)
+                return self.start
         return self.long_field(at, stop)
 
     def long_field(self, at, stop):

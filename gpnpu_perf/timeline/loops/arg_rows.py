@@ -11,6 +11,11 @@ class BlockReader:
         self.tags = memoryview(block.tags)
         self.values = memoryview(block.values)
 
+    def mark_tags(self, present: cython.uchar[::1]):
+        row: cython.Py_ssize_t
+        for row in range(len(self.tags)):
+            present[self.tags[row]] = 1
+
     def pick(self, key: cython.int, kinds: cython.schar[::1], values: cython.longlong[::1]):
         """Overwrite the kind and value of each slice that has `key` in this block."""
         index: cython.Py_ssize_t
