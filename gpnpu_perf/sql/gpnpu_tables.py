@@ -75,8 +75,10 @@ def _busy(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
     slices = timeline.slices
     masks = [sum(1 << role for role in roles) for roles in schema.BUSY_KINDS.values()]
     order = np.argsort(slices.start, kind="stable")
-    columns = (order, slices.core, slices.role, slices.start, slices.end)
-    kind, core, start, end = unite(*(c.data for c in columns), masks, len(timeline.cores))
+    core, role, start, end = slices.core, slices.role, slices.start, slices.end
+    kind, core, start, end = unite(
+        order.data, core.data, role.data, start.data, end.data, masks, len(timeline.cores)
+    )
     return _keys(timeline, first_id, core) | {
         "kind": arrow.labels(list(schema.BUSY_KINDS), kind),
         "start_time": arrow.numbers(start),

@@ -117,7 +117,8 @@ class _Reporter:
             yield Conflict(kind, position, earlier, _bytes(tensor, start, end), holder)
 
     def streams_in_flight(self, stream: Stream, order: Order) -> Iterator[Conflict]:
-        exchanges, pairs = stream.steps_of(p.AllToAll), []
+        exchanges = stream.steps_of(p.AllToAll)
+        pairs: list[tuple[int, int]] = []
         for kind in (p.Read, p.Write):
             issued = np.append(NO_STEP, stream.steps_of(kind))
             latest = issued[np.searchsorted(issued, exchanges) - 1]
