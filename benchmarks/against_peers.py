@@ -105,11 +105,10 @@ def start_up(table, folder):
 
 def simulation(table, folder):
     gp.save_kernel(long_kernel(SIZE), kernel := folder / "kernel.json")
-    for work, flags in (("", []), (" with `--no-check`", ["--no-check"])):
-        (cost,) = medians(ours("sim", kernel, "-o", folder / "trace.pb", *flags))
-        rate = len(gp.read_trace(folder / "trace.pb").slices) / cost.seconds
-        cells = (cost, "", f"{rate:,.0f} slices/s", "300,000")
-        table.row(f"Simulate and write protobuf{work}", *cells, met=rate >= 300_000)
+    (cost,) = medians(ours("sim", kernel, "-o", folder / "trace.pb"), runs=9)
+    rate = len(gp.read_trace(folder / "trace.pb").slices) / cost.seconds
+    cells = (cost, "", f"{rate:,.0f} slices/s", "300,000")
+    table.row("Simulate, check and write protobuf", *cells, met=rate >= 300_000)
 
 
 def main():

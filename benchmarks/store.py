@@ -3,8 +3,8 @@
 Run: python -m benchmarks.store [TRACES]
 
 Each trace is MobileNetV2 ten times over, with 70 regions. There are 40 distinct ones, linked under
-as many names as needed; each name is parsed and stored in full. Times are of whole processes,
-with CSV output. BatchTraceProcessor gets as many traces as fit in the store's own memory limit.
+as many names as needed; each name is parsed and stored in full. The targets are for whole
+processes, with CSV output. BatchTraceProcessor gets as many traces as fit in the store's own memory limit.
 """
 
 import csv
@@ -12,12 +12,14 @@ import dataclasses
 import io
 import json
 import os
+import statistics
 import sys
 import tempfile
+import timeit
 from pathlib import Path
 
 import gpnpu_perf
-from benchmarks.measure import Table, medians, once, ours
+from benchmarks.measure import RUNS, Table, medians, once, ours
 from gpnpu_perf.sql.session import standalone_script
 from tests.support import trace_processor
 
@@ -43,6 +45,16 @@ def write_traces(folder, count):
 def reports(traces):
     commands = (ours("query", name, traces, "--format", "csv") for name in TARGET_SECONDS)
     return dict(zip(TARGET_SECONDS, medians(*commands), strict=True))
+
+
+def seconds_in_a_notebook(store, name):
+    """From a new connection to the DataFrame, with the libraries already imported."""
+
+    def ask():
+        with gpnpu_perf.connect(store) as db:
+            db.query(name)
+
+    return statistics.median(timeit.repeat(ask, number=1, repeat=RUNS))
 
 
 def rows_in(cost):
@@ -71,11 +83,12 @@ def main(count=TRACES):
         sizes = [sum(f.stat().st_size for f in fs) / 1e6 for fs in (files, store.rglob("*.*"))]
         print(f"{count:,} traces, {slices:,} slices, {sizes[0]:,.0f} MB of protobuf.")
         print(f"`store add`: {adding} in its largest process; {sizes[1]:,.0f} MB on disk.\n")
-        whole = Table("Report", "Rows", "From the store", "Target")
+        whole = Table("Report", "Rows", "In a notebook", "The whole command", "Target")
         for name, cost in reports(store).items():
             met = cost.seconds < TARGET_SECONDS[name] and cost.megabytes < MOST_MEGABYTES
             target = f"{TARGET_SECONDS[name]} s, {MOST_MEGABYTES:,} MB"
-            whole.row(name, f"{rows_in(cost):,}", cost, target, met=met)
+            inside = f"{seconds_in_a_notebook(store, name):.2f} s"
+            whole.row(name, f"{rows_in(cost):,}", inside, cost, target, met=met)
 
         held = as_many_as_fit(files)
         once(ours("store", "add", store, *held, "--tag", "held=1"))

@@ -1,14 +1,12 @@
 """Rows as a table for people, or as JSON, CSV or Markdown."""
 
-import csv
-import io
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from types import NoneType
+from itertools import chain
 from typing import Any, Literal, Protocol
 
 from gpnpu_perf.render.table import as_table, printable
@@ -71,26 +69,30 @@ def _finite(value: Any) -> Any:
 
 
 def _as_csv(result: HasRows) -> str:
+    """A column at a time, quoting each distinct text once. `csv.writer` takes thrice as long."""
+
     @cache
     def as_text(value: str) -> str:
         text = "\n".join(map(printable, value.split("\n")))
         # A spreadsheet would run it as a formula.
-        return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+        return _quoted("'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text)
 
-    def cell(value: Any) -> Any:
-        if isinstance(value, str):
-            return as_text(value)
-        return as_json(value) if isinstance(value, list | dict) else value
+    def cell(value: Any) -> str:
+        if value is None or isinstance(value, str):
+            return as_text(value or "")
+        return _quoted(as_json(value) if isinstance(value, list | dict) else str(value))
 
-    columns = [
-        column if set(map(type, column)) <= {int, float, NoneType} else map(cell, column)
-        for column in zip(*result.rows(), strict=True)
-    ]
-    out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(as_text, result.columns))
-    writer.writerows(zip(*columns, strict=True))
-    return out.getvalue().removesuffix("\n")
+    def cells(column: Sequence[Any]) -> Iterable[str]:
+        kinds = set(map(type, column))
+        return map(repr if kinds <= {int, float} else as_text if kinds == {str} else cell, column)
+
+    rows = zip(*map(cells, zip(*result.rows(), strict=True)), strict=True)
+    lines = map(",".join, chain([map(as_text, result.columns)], rows))
+    return "\n".join([line or '""' for line in lines]) if result.columns else ""
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[",\r\n]', text) else text
 
 
 def _as_markdown(result: HasRows) -> str:
