@@ -32,7 +32,7 @@ SELECT ts - max(ts + dur) OVER (ORDER BY ts ROWS BETWEEN UNBOUNDED PRECEDING AND
 FROM slice WHERE track_id IN lanes ORDER BY gap DESC LIMIT 10"""
 
 
-def compare(table, work, command, peer_name, peer_command, times, *, memory=False, runs=5):
+def compare(table, work, command, peer_name, peer_command, times, *, memory=False, runs=9):
     us, peer = medians(command, peer_command, runs=runs)
     ratio = peer.seconds / us.seconds
     met = ratio >= times and (us.megabytes <= peer.megabytes or not memory)

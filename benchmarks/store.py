@@ -4,7 +4,8 @@ Run: python -m benchmarks.store [TRACES]
 
 Each trace is MobileNetV2 ten times over, with 70 regions. There are 40 distinct ones, linked under
 as many names as needed; each name is parsed and stored in full. The targets are for whole
-processes, with CSV output. BatchTraceProcessor gets as many traces as fit in the store's own memory limit.
+processes, with CSV output. BatchTraceProcessor gets as many traces as fit in the store's own
+memory limit.
 """
 
 import csv
