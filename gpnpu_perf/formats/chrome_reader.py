@@ -18,7 +18,7 @@ from gpnpu_perf.formats.source import Source
 from gpnpu_perf.timeline import Timeline
 
 _OPENING = re.compile(r'\s*(\[\s*(\{\s*(["}]|\Z)|[\],]|\Z)|\{\s*(["}]|\Z))')
-_BARE_EVENT = re.compile(r'\s*\{(?:(?!"traceEvents")[^\n\[]){0,2000}"ph"\s*:')
+_BARE_EVENT = re.compile(r'\s*\{[^\n\[]{0,2000}"ph"\s*:')
 _MAX_ATTRIBUTE_BYTES = 1 << 20
 _UNREAD_MEMBERS = ("systemTraceEvents", "samples", "stackFrames", "powerTraceAsString")
 
@@ -28,7 +28,8 @@ def recognises(head: bytes) -> bool:
 
 
 def read(source: Source) -> Timeline:
-    bare_events = _BARE_EVENT.match(_text_of(source.head)) is not None
+    opening = _text_of(source.head)
+    bare_events = _BARE_EVENT.match(opening) is not None and '"traceEvents"' not in opening
     scanner = chrome_scan.ChromeScanner(source.size, bare_events)
     rest = source.feed_to(scanner.feed, _as_utf8(source)).strip(b", \t\r\n\0\x1a")
     if not scanner.found_events:

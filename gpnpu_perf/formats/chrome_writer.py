@@ -24,7 +24,7 @@ def pieces(timeline: Timeline) -> Iterator[tuple[bytes, float]]:
     processes, pids = _processes(timeline)
     tids = _tids(timeline, layout)
     members = {"displayTimeUnit": '"ns"'} | timeline.attributes
-    header = "".join(f"{json.dumps(key)}:{text}," for key, text in members.items())
+    header = "".join(f"{json.dumps(key)}:{text},\n" for key, text in members.items())
     names = ",\n".join(_metadata(timeline, layout, processes, pids, tids))
     yield f'{{{header}"traceEvents":[\n{names}'.encode(), 0
 

@@ -48,7 +48,7 @@ def stamped(timeline: Timeline, slices_in_all: int | None = None) -> Timeline:
     """
     slices, unit = timeline.slices, timeline.unit
     args = timeline.args.without(MANIFEST, ROLE, CORE)
-    if not len(slices) or (not timeline.cores and unit == "ns"):
+    if not len(slices) or not (timeline.cores or timeline.notes or unit != "ns"):
         return replace(timeline, args=args)
     if unit != "ns":
         end = Column.of_integers(slices.end, slices.end != UNFINISHED)

@@ -108,3 +108,18 @@ def test_events_that_straddle_the_pieces_of_a_large_file(tmp_path):
     events = (A.replace('"ts":1', f'"ts":{3 * n}').replace('"a"', '"é\\n"') for n in range(count))
     (path := tmp_path / "large.json").write_text(f"[{','.join(events)}]", encoding="utf-16")
     assert slices_of(gp.read_trace(path)) == [("é\n", 3000 * n, 2000) for n in range(count)]
+
+
+@pytest.mark.parametrize("suffix", [".pb", ".json"])
+def test_a_cut_trace_with_no_roles_stays_marked_after_conversion(suffix, tmp_path):
+    (cut := tmp_path / "cut.json").write_text(f"[{A},{B},{A[:30]}")
+    gp.write_trace(cut, copy := tmp_path / f"copy{suffix}")
+    timeline = gp.read_trace(copy)
+    assert len(timeline.slices) == 2
+    assert "incomplete" in timeline.notes[0]
+
+
+def test_a_member_named_ph_does_not_make_the_trace_an_event(tmp_path):
+    (path := tmp_path / "trace.json").write_text(f'{{"ph":"X","traceEvents":[{A},{B}]}}')
+    gp.write_trace(path, copy := tmp_path / "copy.json")
+    assert [len(gp.read_trace(each).slices) for each in (path, copy)] == [2, 2]
