@@ -53,7 +53,7 @@ class Machine:
                 "such as 128 or 256."
             )
 
-    def with_settings(self, **settings: object) -> "Machine":
+    def with_settings(self, /, **settings: object) -> "Machine":
         """A copy with some settings changed, as in `with_settings(ocm_size="4MB")`."""
         changes: dict[str, Any] = {}
         for key, value in settings.items():

@@ -61,6 +61,7 @@ def test_a_file_as_editors_save_it_with_flags_on_top(encoding, tmp_path):
         ('base = "qc-ultr"', "Did you mean 'qc-ultra'"),
         ("version = 2", "Upgrade"),
         ("", "no settings"),
+        ("self = 1", "unknown machine setting 'self'"),
     ],
 )
 def test_a_bad_file_is_refused(text, message, tmp_path):
