@@ -3,7 +3,7 @@
 -- region that holds most of it.
 --
 -- param limit = 10: How many gaps per core
--- column region: The region that holds most of the gap
+-- column region: The region that holds most of the gap; NULL if more of it is outside all regions
 -- column start_time (time): Its start
 -- column end_time (time): Its end
 -- column duration (time): Its length
@@ -28,7 +28,7 @@ ranked AS (
 ),
 gaps AS MATERIALIZED (SELECT core_id, gap, gap_start, gap_end FROM ranked WHERE gap <= $limit),
 during AS MATERIALIZED (
-  SELECT g.core_id, gap, role, lane, name, duration, module,
+  SELECT g.core_id, gap, gap_end - gap_start AS gap_length, role, lane, name, duration, module,
     CASE WHEN role = 'transfer' THEN name ELSE coalesce(waiting_on, name) END AS operation,
     -- Being in flight holds nothing up. Where the core waits for such a copy, its done op says so.
     CASE WHEN role = 'blocked' THEN cause WHEN role = 'fetch' THEN 'instruction_fetch'
@@ -85,9 +85,10 @@ operations AS MATERIALIZED (
 homes AS MATERIALIZED (
   SELECT core_id, gap, name, in_module FROM (
     SELECT core_id, gap, name, CASE WHEN module IS NOT NULL THEN high - low END AS in_module,
+      high - low + sum(high - low) OVER (PARTITION BY core_id, gap) - gap_length AS lead_on_outside,
       row_number() OVER (PARTITION BY core_id, gap ORDER BY high - low DESC, duration, low, name) AS place
     FROM during WHERE role = 'region'
-  ) AS placed WHERE place = 1
+  ) AS placed WHERE place = 1 AND lead_on_outside >= 0
 ),
 lanes AS MATERIALIZED (
   SELECT core_id, gap, string_agg(lane, ', ' ORDER BY lane) AS busy_lanes

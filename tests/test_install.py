@@ -72,6 +72,9 @@ def test_the_main_job(form, compiled, environment, tmp_path):
     assert json.loads(done.stdout) == gaps.to_dict("records")
     assert ("not compiled" in done.stderr) != compiled
 
+    # Every feature that needs no extra finds its libraries.
+    for line in ("store add runs trace.pb", "advise trace.pb --limit 1", "diff trace.pb trace.pb"):
+        succeed(command, *line.split(), cwd=tmp_path)
     (tmp_path / "model.onnx").touch()
     for extra, line in (("plot", "plot trace.pb -o trace.png"), ("onnx", "sim model.onnx")):
         done = run(command, *line.split(), cwd=tmp_path)

@@ -44,6 +44,10 @@ def load_kernel(
         raise GpnpuError(f"{kernel}: --quantize and --dim are for .onnx models. Leave them out.")
     if path.suffix.lower() == ".py":
         return run_kernel_script(kernel)
+    if path.suffix.lower() in (".pb", ".pftrace"):
+        raise GpnpuError(
+            f"{kernel}: this is a trace, not a kernel. Pass it to `analyze` or `whatif`."
+        )
     if path.suffix or len(path.parts) > 1 or path.is_file():
         return read_kernel_json(kernel)
     from gpnpu_perf.kernel.library import built_in

@@ -57,7 +57,7 @@ def write_trace(trace: TraceLike, path: PathLike, *, max_bytes: int | None = Non
 
 def one_timeline(trace: TraceLike, options: ReadOptions) -> Timeline:
     if not isinstance(trace, str | os.PathLike):
-        return trace if isinstance(trace, Timeline) else trace.timeline
+        return trace if isinstance(trace, Timeline) else _timeline_in(trace)
     if address := store_address(trace):
         return _one_stored(_stored(*address, options))
     first, *others = trace_files(trace)
@@ -81,7 +81,9 @@ def trace_set_of(traces: Traces, options: ReadOptions) -> TraceSet:
     several = len(arguments) > 1
     for given in arguments:
         if not isinstance(given, str | os.PathLike):
-            found.append((given if isinstance(given, Timeline) else announced(given.timeline), {}))
+            found.append(
+                (given if isinstance(given, Timeline) else announced(_timeline_in(given)), {})
+            )
         elif address := store_address(given):
             stored = _stored(*address, options)
             several |= not stored.is_one_by_name
@@ -119,6 +121,14 @@ def announced(timeline: Timeline) -> Timeline:
     for message in (*timeline.notices, *timeline.notes):
         notify(f"{timeline.name}: {message}")
     return timeline
+
+
+def _timeline_in(run: HasTimeline) -> Timeline:
+    if not hasattr(run, "timeline"):
+        raise GpnpuError(
+            f"a {type(run).__name__} is not a trace. Pass a path, or what simulate() returns."
+        )
+    return run.timeline
 
 
 def _read_all(files: Sequence[str], options: ReadOptions) -> Iterator[Timeline]:

@@ -50,8 +50,6 @@ def whatif(
     rebuilt = rebuild(timeline, core)
     if timeline.dialect != SIMULATOR and traced_on is None:
         notify("here machine flags say what to predict. --traced-on says what the trace ran on")
-    elif timeline.dialect == SIMULATOR and traced_on is not None:
-        notify(f"{timeline.name}: it names the machine that it ran on, so --traced-on is ignored")
     target = load_machine(rebuilt.machine if machine is None else machine, **settings)
     return predict(rebuilt, target, earlier or {}, split or {}, scale or {}, listed(remove))
 

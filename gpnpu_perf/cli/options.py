@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from gpnpu_perf.formats import ReadOptions
     from gpnpu_perf.kernel import Kernel
 
-FormatFlag = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+FormatFlag = Annotated[
+    Format, typer.Option("--format", metavar="FORM", help="table, json, csv or markdown.")
+]
 KernelArgument = Annotated[
     str,
     typer.Argument(
@@ -82,7 +84,7 @@ def pairs(flag: str, given: Iterable[str] | None) -> dict[str, str]:
 class MachineFlags:
     target: Annotated[
         str | None,
-        _machine_flag("--target", "PRESET|FILE", "Default: the trace's own, or qc-ultra."),
+        _machine_flag("--target", "PRESET|FILE", "Default: qc-ultra, unless a trace names one."),
     ] = None
     ddr_axi_width: Annotated[
         str | None, _machine_flag("--ddr-axi-width", "BITS", "Such as 128.")

@@ -70,7 +70,10 @@ def read_text(path: PathLike) -> str:
             text = data.decode(encoding)
             if "\0" not in text:
                 return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-    raise GpnpuError(f"{path}: not a text file. Check the path, or save it as UTF-8.")
+    raise GpnpuError(
+        f"{path}: not a text file. Check the path and the order of the arguments, "
+        "or save it as UTF-8."
+    )
 
 
 @contextmanager

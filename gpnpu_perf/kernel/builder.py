@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
-from gpnpu_perf.common.errors import GpnpuError, unknown_name
+from gpnpu_perf.common.errors import GpnpuError, notify, unknown_name
 from gpnpu_perf.kernel import program as p
 from gpnpu_perf.kernel.flows import FlowTracker
 from gpnpu_perf.kernel.model import Kernel
@@ -146,6 +146,8 @@ class KernelBuilder:
         after: Flows = None,
     ) -> None:
         """`mac` and then `alu` cycles on the array. Steps that share a name share their code."""
+        if macs and not mac:
+            notify(f"'{name}' has macs=, which only reports use, and no mac=, which is its cycles")
         self._add(
             p.Compute,
             name,

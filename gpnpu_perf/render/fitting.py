@@ -51,6 +51,8 @@ def fitted(columns: Sequence[Column], width: int | None) -> list[str]:
         return _lines(pairs, _narrowed(pairs, width, _ROOMY))[2:]
     lead = 1 + (len(columns) > 2 and columns[0].title in ("trace", "core"))
     constant = [c for c in columns[lead:] if c.cells.count(c.cells[0]) == len(c.cells)]
+    if 2 * len(constant) > len(columns) - lead:  # they are the report, so only blanks may go
+        constant = [c for c in constant if c.cells[0] in ("", "-", "0", "0.0%", "0.000")]
     varied = [column for column in columns if all(column is not other for other in constant)]
     facts = [f"{column.title} {column.cells[0]}" for column in constant if column.title]
     footer = wrapped(f"In every row: {', '.join(facts)}" if facts else "", width)

@@ -63,9 +63,8 @@ class _Screen:
         core = f"{floor['trace']}, {floor['core']}" if "trace" in floor else floor["core"]
         text = f"{core}: {self._time(floor['total'])} {self.unit}"
         if floor["ratio"] is not None:
-            text += (
-                f", {floor['ratio']:,.2f} times its bandwidth floor of {self._time(floor['floor'])}"
-            )
+            least = f"{self._time(floor['floor'])} {self.unit}"
+            text += f", {floor['ratio']:,.2f} times its bandwidth floor of {least}"
         elif floor["note"]:
             text += ", with no bandwidth floor"
         return text + (f" ({floor['note']})." if floor["note"] else ".")
@@ -97,7 +96,10 @@ class _Screen:
         span = " to ".join(dict.fromkeys(map(self._time, (totals[0], totals[-1]))))
         alike = all(core["unit"] == self.floor["unit"] for core in self.other_cores)
         cores = "1 more core" if len(totals) == 1 else f"{len(totals):,} more cores"
-        return f"{cores}{f', of {span} {self.unit}' if alike else ''}: see --format json."
+        length = f", of {span} {self.unit}" if alike else ""
+        traces = {core.get("trace") for core in self.other_cores} - {self.floor.get("trace")}
+        others = f" (other traces: {listed(sorted(map(str, traces)), 2)})" if traces else ""
+        return f"{cores}{length}{others}: see --format json."
 
     def _modules(self, modules: list[Record]) -> Iterator[str]:
         parts = ("compute", "collective", "waiting", "no_op")

@@ -98,7 +98,8 @@ class Session:
             *_, start, end, unit = Result(self.engine.run(run, None)).rows()[0]
             raise GpnpuError(
                 f"the window '{window}' holds none of the run, which lasts from {unit} "
-                f"{start:,} to {end:,}. Choose START:END inside that, with START first."
+                f"{start:,} to {end:,}. Choose START:END inside that, with START first. "
+                "A time may have a unit, as in 20us:1ms."
             )
         return limits
 

@@ -34,11 +34,12 @@ class Prediction:
     machine: Machine = field(repr=False)
     notes: tuple[str, ...]
     _run: Situation = field(repr=False)
+    _traced_clock: int = field(repr=False)
 
     @property
     def saving(self) -> int:
-        """Cycles fewer than the unchanged replay."""
-        return self.replayed_cycles - self.cycles
+        """The time gained on the unchanged replay, in cycles of the traced machine's clock."""
+        return self.replayed_cycles - round(self.cycles * self._traced_clock / self.machine.clock)
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -91,10 +92,12 @@ def predict(
                 notes.append(f"'{given}' selects {count:,} operations, and all were changed")
     if earlier and not rebuilt.has_addresses:
         notes.append("the trace cannot show that memory is free for a copy that is issued earlier")
+    if machine.clock != rebuilt.machine.clock:
+        notes.append("the clock differs, so the saving is real time, in cycles of the traced clock")
     run = Situation(kernel, roomy)
     cycles = (run.cycles, rebuilt.recorded.cycles, unchanged.cycles)
     error = rebuilt.recorded.error_of(unchanged.cycles)
-    return Prediction(*cycles, error, machine, tuple(notes), run)
+    return Prediction(*cycles, error, machine, tuple(notes), run, rebuilt.machine.clock)
 
 
 def _selected(kernel: Kernel, selectors: list[Selector]) -> set[int]:

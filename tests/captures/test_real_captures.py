@@ -160,3 +160,8 @@ def test_analyze_fits_one_screen(name, shared_traces, cli, monkeypatch):
 def test_a_gap_in_an_all_reduce_is_not_blamed_on_a_copy_in_flight(engine, reports_of):
     longest = reports_of(TPU[3], engine)["gaps"].iloc[0]
     assert (longest["cause"], longest["waiting_on"]) == ("collective", "all-reduce.1")
+
+
+def test_a_gap_between_calls_has_no_region(engine, reports_of):
+    between, inside = values(reports_of(TPU[2], engine)["gaps"].query("core == 'TPU:0'"))[:2]
+    assert (between[2], inside[2][:5]) == (None, "jit_f")

@@ -4,6 +4,7 @@ import gzip
 
 import pytest
 
+import gpnpu_perf as gp
 from gpnpu_perf.sql import trace_processor_binary
 
 FILES = {
@@ -43,6 +44,8 @@ MISTAKES = [
     ("sim mobilenet_v2 -o tiny.pb --timeline-max-bytes 10", "tiny.pb: even", "Raise the cap"),
     ("sim broken.py", "broken.py:2: ZeroDivisionError", "Fix the script"),
     ("sim plain.json", "plain.json: not a kernel", "analyze"),
+    ("sim trace.pb", "trace.pb: this is a trace", "analyze"),
+    ("query trace.pb gaps", "trace.pb: not a text file", "order of the arguments"),
     ("convert trace.pb -o trace.pb", "also an input", "another name"),
 ]
 
@@ -82,3 +85,13 @@ def test_an_unreachable_download(cli, folder, monkeypatch):
     monkeypatch.setenv("HOME", str(folder))
     done = cli("query", "gaps", "trace.pb", "--engine", "trace_processor")
     assert_refused(done, "cannot download trace_processor (curl: (6)", "--engine duckdb")
+
+
+def test_a_kernel_is_not_a_trace():
+    with pytest.raises(gp.GpnpuError, match="a Kernel is not a trace"):
+        gp.advise(gp.load_kernel("mobilenet_v2"))
+
+
+def test_machine_flags_that_a_trace_overrules_are_named(cli, folder):
+    assert "ignored" in cli("query", "floor", "trace.pb", "--ext-read-bw", "8GBps").err
+    assert "ignored" not in cli("query", "floor", "trace.pb").err

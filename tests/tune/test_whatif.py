@@ -191,3 +191,11 @@ def test_a_trace_without_the_whole_program_is_refused(
     ):
         outcome = cli(command, trace)
         assert outcome.status == 2 and message in outcome.err
+
+
+@pytest.mark.parametrize("clock", [1_000_000_000, 3_000_000_000])
+def test_a_saving_at_another_clock_is_real_time(clock):
+    before, after = g.simulate("mobilenet_v2"), g.simulate("mobilenet_v2", clock=clock)
+    seconds = before.cycles / before.machine.clock - after.cycles / clock
+    saving = g.whatif(before, clock=clock).saving
+    assert saving == pytest.approx(seconds * before.machine.clock, abs=1)

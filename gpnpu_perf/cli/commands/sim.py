@@ -31,7 +31,9 @@ def command(
             help="A trace to write: .pb or .json, with .gz to compress. May be repeated.",
         ),
     ] = None,
-    timeline_level: Annotated[Level, typer.Option(help="How much the trace holds.")] = "standard",
+    timeline_level: Annotated[
+        Level, typer.Option(metavar="LEVEL", help="coarse, standard or full.")
+    ] = "standard",
     timeline_max_bytes: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Cut each trace to fit, and mark it as cut.")
     ] = None,

@@ -17,6 +17,7 @@ i64 = cython.typedef(cython.longlong)
 
 _SEARCH_DEPTH = cython.declare(i32, 512)  # keeps a pile of unclosed slices from costing n²
 _OPEN = cython.declare(i64, -1)
+_HALF_ARROWS = "arrows left out because one end is missing"
 
 
 def _none_for_each(count):
@@ -64,7 +65,7 @@ class Pairing:
                 self._flow(event, phase)
         for sources in self.awaiting.values():
             for _ in sources:
-                self.events.skip("arrow ends with no slice or no start skipped")
+                self.events.skip(_HALF_ARROWS)
 
     @cython.cfunc
     def _stack_of(self, event: i32, phase: i32) -> i32:
@@ -157,7 +158,7 @@ class Pairing:
         if here >= 0 and (starts or (source < 0 and phase == codes.LINK_STEP)):
             return 0
         if here < 0 or source < 0:
-            return events.skip("arrow ends with no slice or no start skipped")
+            return events.skip(_HALF_ARROWS)
         return self._arrow(source, here)
 
     @cython.cfunc

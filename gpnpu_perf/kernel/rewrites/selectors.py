@@ -54,7 +54,7 @@ class Index:
         return list(dict.fromkeys(positions))
 
     def step(self, selector: Selector, kinds: Kinds, noun: str) -> int:
-        return _only(self.steps(selector, kinds, noun), selector, f"{noun}s")
+        return _only(self.steps(selector, kinds, noun), selector, "steps")
 
     def place(self, selector: Selector) -> int:
         """The position of the instruction that a new one would go in front of."""

@@ -56,7 +56,8 @@ def _warming(now: Situation, place: int, hidden: list[Stall], fills: list[Stall]
     if hidden[-1] is not fills[-1]:
         options["steps"] = now.named(dict.fromkeys(fill.step for fill in hidden))
     call = Call(warm_instruction_cache, now.named_places([place]), options)
-    return Change(f"Touch that code {where(now, [place])}, where the core waits anyway.", [call])
+    code = f"the code of {quoted(now, dict.fromkeys(fill.step for fill in hidden))}"
+    return Change(f"Touch {code} {where(now, [place])}, where the core waits anyway.", [call])
 
 
 def _padding_bytes(now: Situation, position: int) -> int:
