@@ -2,7 +2,7 @@
 PYTHON ?= python3
 unexport PYTHONDONTWRITEBYTECODE  # or each command would compile the package anew
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 LOOPS := $(wildcard gpnpu_perf/*/loops/*.py gpnpu_perf/*/loops/*.pxd)
 
 .PHONY: demo dev lint test bench fuzz protos tutorial docs clean
@@ -25,7 +25,7 @@ lint: dev
 
 test: dev
 	$(BIN)/python -m tests.support.tools
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --quiet
 
 bench: dev
 	$(BIN)/python -m benchmarks $(ONLY)

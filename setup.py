@@ -1,6 +1,7 @@
 """Compiles the per-event loops, and ships `queries/` inside the package."""
 
 import os
+from multiprocessing import get_start_method
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -19,6 +20,7 @@ extensions = cythonize(
     force=any(path.stat().st_mtime < declared for path in generated if path.exists()),
     shared_utility_qualified_name=RUNTIME,
     build_dir="build",
+    nthreads=os.cpu_count() if get_start_method() == "fork" else 0,  # others would rerun this file
     compiler_directives={
         "language_level": 3,
         "boundscheck": True,

@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from gpnpu_perf.sql import planner, text
 from gpnpu_perf.sql.tables import BUILDERS
 from gpnpu_perf.sql.trace_set import TraceSet
 
+_POLL_SECONDS = 0.1
 # SQLite lets EXTRACT_ARG return any type, and DuckDB does not: the key's values choose one.
 _ARG_VALUES = {
     "extract_arg_int": "int_value",
@@ -49,10 +51,7 @@ class DuckDbEngine:
             self._catch_up()
             try:
                 with self._explained():
-                    rows = self.connection.sql(self.prepare(sql, window))
-                    return (
-                        pa.table({}) if rows is None else _with_plain_numbers(rows).to_arrow_table()
-                    )
+                    return self._interruptibly(self.prepare(sql, window))
             except GpnpuError:
                 if not self._catch_up():  # a writer may have replaced the files that it read
                     raise
@@ -83,6 +82,24 @@ class DuckDbEngine:
     def close(self) -> None:
         self.connection.close()
 
+    def _interruptibly(self, sql: str) -> pa.Table:
+        """On Ctrl-C, DuckDB may wait for its threads without stopping them. So we stop them."""
+
+        def fetch() -> pa.Table:
+            rows = self.connection.sql(sql)
+            return pa.table({}) if rows is None else _with_plain_numbers(rows).to_arrow_table()
+
+        with ThreadPoolExecutor(1) as thread:
+            query = thread.submit(fetch)
+            try:
+                while not wait([query], _POLL_SECONDS).done:
+                    pass  # a signal that another thread caught is seen only between waits
+                return query.result()
+            finally:
+                while not query.done():
+                    self.connection.interrupt()
+                    wait([query], _POLL_SECONDS)
+
     def _catch_up(self) -> bool:
         before, self._state = self._state, self._traces.refresh()
         if self._state != before:
@@ -95,7 +112,6 @@ class DuckDbEngine:
             yield
         except (duckdb.Error, RuntimeError) as error:
             if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
-                self.connection.interrupt()  # its other threads would carry on
                 raise KeyboardInterrupt from None
             if isinstance(error, RuntimeError):
                 raise

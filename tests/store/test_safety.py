@@ -16,7 +16,7 @@ from gpnpu_perf.sql.store import candidates
 from tests.support.stores import assert_tidy, whole_traces
 
 COMMAND = [sys.executable, "-m", "gpnpu_perf"]
-PATIENCE = 120
+PATIENCE = 60
 ENDLESS = """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)
 SELECT count(*) FROM n WHERE i < 0"""
 
@@ -70,7 +70,11 @@ def test_a_kill_or_a_full_disk_leaves_each_trace_whole_or_absent(store, small_tr
     )
     attempts = [line.split(" ", 1) for line in done.stdout.splitlines()]
     assert [int(status) for status, _ in attempts] == [-signal.SIGKILL] * 6 + [2] * 2, done.stderr
-    assert done.stderr.count("Free some space") == len(done.stderr.splitlines()) == 2
+    assert (
+        done.stderr.count("Free some space")
+        == done.stderr.count("\n") - done.stderr.count("note: ")
+        == 2
+    )
     found = [whole_traces(copy) for _, copy in attempts]
     assert found == [before] * 3 + [after, before, after] + [before] * 2
     for _, copy in attempts:
