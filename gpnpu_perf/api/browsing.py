@@ -12,11 +12,11 @@ import numpy as np
 
 from gpnpu_perf import formats
 from gpnpu_perf.api.traces import TraceLike, one_timeline
-from gpnpu_perf.api.viewport import extent_of, narrowed, require_one_limit
+from gpnpu_perf.api.viewport import extent_of, narrowed
 from gpnpu_perf.common.errors import notify
 from gpnpu_perf.render.handover import UI_PORT, Handover, origin_of
 from gpnpu_perf.sql import Session
-from gpnpu_perf.sql.window import WindowSpec
+from gpnpu_perf.sql.window import WindowSpec, require_one_limit
 from gpnpu_perf.timeline import Timeline
 
 PUBLIC_UI = "https://ui.perfetto.dev"

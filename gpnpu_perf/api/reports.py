@@ -6,7 +6,6 @@ from pathlib import Path
 
 from gpnpu_perf.api.plots import figure_of
 from gpnpu_perf.api.traces import Traces, timelines_of
-from gpnpu_perf.api.viewport import require_one_limit
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.common.files import PathLike, write_text
 from gpnpu_perf.compare import compare
@@ -16,7 +15,7 @@ from gpnpu_perf.render.table import spoken
 from gpnpu_perf.sql import Session
 from gpnpu_perf.sql.catalog import saved_query
 from gpnpu_perf.sql.session import no_roles_message
-from gpnpu_perf.sql.window import WindowSpec
+from gpnpu_perf.sql.window import WindowSpec, require_one_limit
 from gpnpu_perf.timeline import Timeline
 
 #: The saved queries on the page, and their titles. One that has no figures is left out.

@@ -6,7 +6,7 @@ import duckdb
 
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.sql import Session
-from gpnpu_perf.sql.window import WindowSpec, between
+from gpnpu_perf.sql.window import WindowSpec, between, outside_the_run
 from gpnpu_perf.timeline import Timeline
 
 
@@ -21,11 +21,6 @@ class Span:
 
     def scaled(self, factor: float) -> "Span":
         return Span(self.start * factor, self.end * factor)
-
-
-def require_one_limit(window: WindowSpec | None, region: str | None) -> None:
-    if window is not None and region is not None:
-        raise GpnpuError("a window and a region were both given. Use one of them.")
 
 
 def extent_of(timeline: Timeline, session: Session, region: str | None) -> Span:
@@ -51,9 +46,5 @@ def narrowed(extent: Span, window: WindowSpec, timeline: Timeline) -> Span:
         _, start, end = found.fetchall()[0]
     part = Span(max(start, extent.start), min(end, extent.end))
     if part.length <= 0:
-        raise GpnpuError(
-            f"the window '{window}' holds none of the run, which lasts from {timeline.unit} "
-            f"{extent.start:,.0f} to {extent.end:,.0f}. Choose START:END inside that, with START "
-            "first."
-        )
+        raise outside_the_run(window, round(extent.start), round(extent.end), timeline.unit)
     return part

@@ -96,11 +96,7 @@ class Session:
         ):
             run = "SELECT start_time, end_time, unit FROM gpnpu_machine"
             *_, start, end, unit = Result(self.engine.run(run, None)).rows()[0]
-            raise GpnpuError(
-                f"the window '{window}' holds none of the run, which lasts from {unit} "
-                f"{start:,} to {end:,}. Choose START:END inside that, with START first. "
-                "A time may have a unit, as in 20us:1ms."
-            )
+            raise windows.outside_the_run(window, start, end, unit)
         return limits
 
     def _require_roles(self) -> None:
@@ -143,8 +139,7 @@ def _script(query: Query, params: Parameters | None, limits: str | None, trace: 
 def _limits_as_typed(query: Query, window: WindowSpec | None, region: str | None) -> str | None:
     if window is None and region is None:
         return None
-    if window is not None and region is not None:
-        raise GpnpuError("a window and a region were both given. Use one of them.")
+    windows.require_one_limit(window, region)
     if not planner.uses_roles(query.sql):
         raise GpnpuError(
             f"{query.name}: a window or region limits the gpnpu_* views, and it uses none. "

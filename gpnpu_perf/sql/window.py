@@ -77,3 +77,16 @@ def _ticks(text: str) -> str:
         return f"CAST({min(round(amount * _TICKS[found[2]]), _LATEST)} AS BIGINT)"
     seconds = min(float(amount / _PER_SECOND[found[2]]), 1e6)
     return f"CAST(round({literal(seconds)} * ticks_per_second) AS BIGINT)"
+
+
+def require_one_limit(window: WindowSpec | None, region: str | None) -> None:
+    if window is not None and region is not None:
+        raise GpnpuError("a window and a region were both given. Use one of them.")
+
+
+def outside_the_run(window: WindowSpec | None, start: int, end: int, unit: str) -> GpnpuError:
+    return GpnpuError(
+        f"the window '{window}' holds none of the run, which lasts from {unit} {start:,} to "
+        f"{end:,}. Choose START:END inside that, with START first. A time may have a unit, as in "
+        "20us:1ms."
+    )
