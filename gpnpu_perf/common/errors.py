@@ -29,6 +29,11 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     return f"unknown {kind} '{name}'. Choose from: {listed(choices, most=20)}."
 
 
+def unreadable_version(version: object, newest: int) -> str:
+    """The start of a sentence for a stored file. The caller ends it."""
+    return f"its version is {version!r}, and this release reads up to {newest}. Upgrade gpnpu-perf"
+
+
 def listed(names: Iterable[str], most: int = 8) -> str:
     every = list(names)
     rest = f" and {len(every) - most:,} more" if len(every) > most else ""

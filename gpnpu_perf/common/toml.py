@@ -3,7 +3,7 @@
 import tomllib
 from typing import Any
 
-from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.errors import GpnpuError, unreadable_version
 from gpnpu_perf.common.files import PathLike, read_text
 
 
@@ -19,7 +19,6 @@ def read_toml(path: PathLike, newest_version: int) -> dict[str, Any]:
     version = content.pop("version", 1)
     if str(version) not in map(str, range(1, newest_version + 1)):
         raise GpnpuError(
-            f"{path}: its version is {version!r}, and this release reads up to "
-            f"{newest_version}. Upgrade gpnpu-perf, or correct the version."
+            f"{path}: {unreadable_version(version, newest_version)}, or correct the version."
         )
     return content

@@ -11,7 +11,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.errors import GpnpuError, unreadable_version
 from gpnpu_perf.timeline import UNFINISHED, Array, Column, Core, Role, Timeline
 from gpnpu_perf.timeline.model import Unit, rescale
 
@@ -131,10 +131,7 @@ def _manifest_of(timeline: Timeline) -> _Manifest:
     try:
         version = msgspec.json.decode(text, type=_Version).version
         if version > FORMAT_VERSION:
-            raise GpnpuError(
-                f"its format version is {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade gpnpu-perf."
-            )
+            raise GpnpuError(f"{unreadable_version(version, FORMAT_VERSION)}.")
         return msgspec.json.decode(text, type=_Manifest)
     except (msgspec.DecodeError, RecursionError) as error:
         raise GpnpuError(f"its {MANIFEST} arg is damaged ({error}). Write it again.") from None

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.errors import GpnpuError, unreadable_version
 from gpnpu_perf.common.files import PathLike, open_input, read_text, write_text
 from gpnpu_perf.kernel.builder import KernelBuilder
 from gpnpu_perf.kernel.model import Kernel
@@ -101,8 +101,7 @@ def _require_known_format(text: str) -> None:
         )
     if not 1 <= header.version <= FORMAT_VERSION:
         raise GpnpuError(
-            f"its version is {header.version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade gpnpu-perf, or correct the version."
+            f"{unreadable_version(header.version, FORMAT_VERSION)}, or correct the version."
         )
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from gpnpu_perf.kernel import program as p
 from gpnpu_perf.timeline import Array
+from gpnpu_perf.timeline.steps import NO_STEP
 
 QUEUES: dict[type, int] = {p.Load: 0, p.Store: 1, p.Read: 2, p.Write: 3}
-NO_STEP = -1
 
 
 @dataclass(frozen=True)

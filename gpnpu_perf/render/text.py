@@ -69,7 +69,7 @@ def _finite(value: Any) -> Any:
 
 
 def _as_csv(result: HasRows) -> str:
-    """A column at a time, quoting each distinct text once. `csv.writer` takes thrice as long."""
+    """A column at a time, quoting each distinct text once. `csv.writer` takes twice as long."""
 
     @cache
     def as_text(value: str) -> str:

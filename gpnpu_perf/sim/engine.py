@@ -13,12 +13,13 @@ import numpy as np
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.kernel import Kernel
 from gpnpu_perf.kernel import program as p
-from gpnpu_perf.kernel.stream import NO_STEP, QUEUES, Stream
+from gpnpu_perf.kernel.stream import QUEUES, Stream
 from gpnpu_perf.kernel.unroll import expand, is_strided
 from gpnpu_perf.kernel.validate import describe
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.sim.loops.timing import Timing
 from gpnpu_perf.timeline import Array
+from gpnpu_perf.timeline.steps import NO_STEP
 
 MAX_CYCLES = 1 << 50
 

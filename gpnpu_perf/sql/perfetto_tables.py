@@ -107,7 +107,7 @@ def _args(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
     return {
         "id": arrow.numbers(np.arange(first_id, first_id + len(owner))),
         "arg_set_id": arrow.ids(owner, first_id),
-        "prefix": arrow.labels([timeline.arg_prefix], np.zeros(len(owner), np.int8)),
+        "prefix": arrow.repeated(timeline.arg_prefix, len(owner)),
         "name": arrow.texts(tags >> 3, timeline.strings),
         "int_value": arrow.numbers(bits, is_integer),
         "string_value": arrow.texts(

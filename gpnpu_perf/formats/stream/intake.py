@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.errors import GpnpuError, unreadable_version
 from gpnpu_perf.common.progress import progress
 from gpnpu_perf.formats.stream import events
 from gpnpu_perf.formats.stream.events import DEFAULT_CORE, ROLES, Counter, Header, Slice
@@ -95,10 +95,7 @@ class Intake:
         if not line.strip():
             return
         if b'"header"' in line and (version := events.stated_version(line)) > events.FORMAT_VERSION:
-            self._refusal = (
-                f"its version is {version}, and this release reads up to "
-                f"{events.FORMAT_VERSION}. Upgrade gpnpu-perf."
-            )
+            self._refusal = f"{unreadable_version(version, events.FORMAT_VERSION)}."
         self.bad_lines += 1
         self.is_cut = unfinished and "truncated" in cause
         if len(self.causes) < _MOST_CAUSES_SHOWN:

@@ -12,9 +12,10 @@ from gpnpu_perf.kernel.loops.memory import MemoryScan
 from gpnpu_perf.kernel.model import Kernel
 from gpnpu_perf.kernel.order import Order
 from gpnpu_perf.kernel.ranges import RangeMap, without
-from gpnpu_perf.kernel.stream import NO_STEP, QUEUES, Stream, offsets_of
+from gpnpu_perf.kernel.stream import QUEUES, Stream, offsets_of
 from gpnpu_perf.kernel.unroll import expand
 from gpnpu_perf.timeline import Array
+from gpnpu_perf.timeline.steps import NO_STEP
 
 HOST = -1  # the position of whoever fills the inputs and constants
 # As the scan numbers them. The last is a read of bytes that are not the tensor's, for any reason.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from gpnpu_perf.common.errors import GpnpuError, unknown_name
+from gpnpu_perf.common.errors import GpnpuError, unknown_name, unreadable_version
 from gpnpu_perf.common.files import open_input
 from gpnpu_perf.sql.inventory import Listing, Summary
 from gpnpu_perf.sql.store.address import INDEX
@@ -64,10 +64,7 @@ def read_index(folder: Path) -> Index:
     try:
         version = msgspec.json.decode(content, type=_Version).version
         if version > FORMAT_VERSION:
-            raise GpnpuError(
-                f"{folder}: this store's format version is {version}, and this release reads up "
-                f"to {FORMAT_VERSION}. Upgrade gpnpu-perf."
-            )
+            raise GpnpuError(f"{folder}: {unreadable_version(version, FORMAT_VERSION)}.")
         return msgspec.json.decode(content, type=Index)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise GpnpuError(

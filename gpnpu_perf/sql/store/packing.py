@@ -121,7 +121,7 @@ def _codes(texts: pa.ChunkedArray) -> Array:
 def _stored_table(timeline: Timeline, table: str, first_id: int) -> pa.Table:
     if table not in BUILDERS:
         columns = (_header if table == layout.HEADER else _nested_args)(timeline, first_id)
-        trace = arrow.labels([timeline.name], np.zeros(len(columns["id"]), np.int8))
+        trace = arrow.repeated(timeline.name, len(columns["id"]))
         return arrow.table(columns | {"trace": trace})
     rows = table_of(timeline, table, first_id)
     if table == "slice":
