@@ -31,7 +31,10 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
 
 def unreadable_version(version: object, newest: int) -> str:
     """The start of a sentence for a stored file. The caller ends it."""
-    return f"its version is {version!r}, and this release reads up to {newest}. Upgrade gpnpu-perf"
+    return (
+        f"its format version is {version!r}, and this release reads up to {newest}. "
+        "Upgrade gpnpu-perf"
+    )
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:
