@@ -57,7 +57,10 @@ def write_trace(trace: TraceLike, path: PathLike, *, max_bytes: int | None = Non
 
 def one_timeline(trace: TraceLike, options: ReadOptions) -> Timeline:
     if not isinstance(trace, str | os.PathLike):
-        return trace if isinstance(trace, Timeline) else _timeline_in(trace)
+        timeline = trace if isinstance(trace, Timeline) else _timeline_in(trace)
+        if options != ReadOptions():
+            notify(f"{timeline.name}: it is in memory, so the lanes or machine given are ignored")
+        return timeline
     if address := store_address(trace):
         return _one_stored(_stored(*address, options))
     first, *others = trace_files(trace)

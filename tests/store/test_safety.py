@@ -70,11 +70,8 @@ def test_a_kill_or_a_full_disk_leaves_each_trace_whole_or_absent(store, small_tr
     )
     attempts = [line.split(" ", 1) for line in done.stdout.splitlines()]
     assert [int(status) for status, _ in attempts] == [-signal.SIGKILL] * 6 + [2] * 2, done.stderr
-    assert (
-        done.stderr.count("Free some space")
-        == done.stderr.count("\n") - done.stderr.count("note: ")
-        == 2
-    )
+    errors = [line for line in done.stderr.splitlines() if "carries its own machine" not in line]
+    assert done.stderr.count("Free some space") == len(errors) == 2
     found = [whole_traces(copy) for _, copy in attempts]
     assert found == [before] * 3 + [after, before, after] + [before] * 2
     for _, copy in attempts:

@@ -199,3 +199,8 @@ def test_a_saving_at_another_clock_is_real_time(clock):
     seconds = before.cycles / before.machine.clock - after.cycles / clock
     saving = g.whatif(before, clock=clock).saving
     assert saving == pytest.approx(seconds * before.machine.clock, abs=1)
+
+
+def test_traced_on_is_named_where_a_run_overrules_it(caplog):
+    g.whatif(g.simulate("mobilenet_v2"), traced_on="qc-ultra-128")
+    assert "ignored" in caplog.text
