@@ -54,6 +54,8 @@ $(BIN)/python:
 	$(INSTALL) --editable .
 	touch $@
 
+# uv halves the time, and leaves its cache ready for the tests of installing.
 .venv/installed-dev: pyproject.toml requirements-dev.txt | $(BIN)/python
-	$(INSTALL) --requirement requirements-dev.txt --editable ".[all]"
+	$(INSTALL) $(shell grep -o '^uv==[0-9.]*' requirements-dev.txt)
+	$(BIN)/uv pip install --quiet --python .venv --requirement requirements-dev.txt --editable ".[all]"
 	touch $@ .venv/installed
