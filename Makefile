@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 LOOPS := $(wildcard gpnpu_perf/*/loops/*.py gpnpu_perf/*/loops/*.pxd)
 
-.PHONY: demo dev lint test bench fuzz protos tutorial docs clean
+.PHONY: demo dev chromium lint test bench fuzz protos tutorial docs clean
 
 demo: .venv/installed
 	$(BIN)/gpnpu-perf sim mobilenet_v2 -o trace.pb
@@ -23,9 +23,13 @@ lint: dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: dev
-	$(BIN)/python -m tests.support.tools
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --quiet
+chromium:
+	$(PYTHON) -m tests.support.tools
+
+# Nothing here needs BLAS threads, and starting them slows every command that a test runs.
+test: dev chromium
+	$(BIN)/python -m tests.support.trace_processor
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist worksteal --quiet
 
 bench: dev
 	$(BIN)/python -m benchmarks $(ONLY)

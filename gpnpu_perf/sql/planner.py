@@ -40,13 +40,12 @@ def uses_roles(sql: str) -> bool:
 
 def plan(sql: str, window: str | None, own: Callable[[Wanted], dict[str, str]]) -> Plan:
     """`window` selects each core's window. `own(columns)` gives the engine's definitions."""
-    public = _needed(text.words(sql), sql_files(FOLDER))
-    columns = (
-        None if text.selects_every_column(sql) else text.words(" ".join([sql, *public.values()]))
-    )
+    words = text.words(sql)
+    public = _needed(words, sql_files(FOLDER))
+    columns = None if text.selects_every_column(sql) else words.union(*map(_words, public.values()))
     available = own(columns) | _windowed(window, columns) | sql_files(FOLDER)
-    definitions = _needed(text.words(sql), available)
-    return Plan(definitions, text.words(sql).union(*map(_words, definitions.values())), columns)
+    definitions = _needed(words, available)
+    return Plan(definitions, words.union(*map(_words, definitions.values())), columns)
 
 
 _words = cache(text.words)

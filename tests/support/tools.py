@@ -1,12 +1,10 @@
-"""What the tests need from outside. Run this file to get trace_processor and Chromium."""
+"""What the tests need from outside. Run this file to get Chromium."""
 
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-
-from tests.support import trace_processor
 
 BROWSER = "GPNPU_PERF_TEST_BROWSER"
 REAL_TRACES = "GPNPU_PERF_TEST_TRACES"
@@ -33,4 +31,4 @@ def install_chromium():
 if __name__ == "__main__":
     if not chromium():
         install_chromium()
-    print(chromium(), trace_processor.binary(), sep="\n")
+    print(chromium())
