@@ -34,7 +34,8 @@ def parameter_row(parameter):
         return [f"`{parameter.metavar or parameter.name.upper()}`", parameter.help or ""]
     names = ", ".join(f"`{name}`" for name in parameter.opts + parameter.secondary_opts)
     value = f" `{parameter.metavar}`" if parameter.metavar else ""
-    allowed = parameter.type_descriptor.choices
+    # A metavar hides the choices from --help, so such a flag's own help lists them.
+    allowed = () if parameter.metavar else parameter.type_descriptor.choices
     choices = f" One of {', '.join(f'`{each}`' for each in allowed)}." if allowed else ""
     has_default = parameter.default is not None and not isinstance(parameter.default, bool)
     default = f" Default: `{parameter.default}`." if has_default else ""
