@@ -40,9 +40,9 @@ def attempt(name, sabotage, *arguments):
 
 if __name__ == "__main__":
     # The renames are: index and listing, the segments' files, and index and listing again.
-    for count in (2, 16, 29, 30):
+    for count in (2, 3, 16, 29, 30):
         attempt("killed", kill_at, "replace", count)
     attempt("killed", kill_at, "fsync", 8)
     attempt("killed", kill_at, "unlink", 5)
-    for size in (100, 20_000):
+    for size in (100, 14_000, 20_000):
         attempt("full", fill_disk_at, size)

@@ -73,6 +73,8 @@ def test_add_on_dask_builds_the_same_store_though_a_worker_is_killed(
     local, (victim, survivor) = cluster
     monkeypatch.chdir(many_files)
     gpnpu_perf.add_to_store(tmp_path / "local", ".", jobs=1)
+    gpnpu_perf.add_to_store(tmp_path / "calm", ".", scheduler=local.scheduler_address)
+    assert_same(tmp_path / "calm", tmp_path / "local")
 
     def both_have_a_batch():
         return all(worker.processing for worker in list(local.scheduler.workers.values()))

@@ -47,7 +47,7 @@ def test_predictions_for_other_bandwidths_and_queues(name, trace_of, vendor_trac
         assert g.whatif(theirs, **settings).cycles == pytest.approx(expected, rel=0.03)
 
 
-@pytest.mark.parametrize("seed", [*range(6), 14, 47])
+@pytest.mark.parametrize("seed", [*range(8), 14, 47])
 def test_a_random_kernel_replays_from_the_vendors_dialect(seed, tmp_path):
     kernel, machine = random_kernel(seed), random_machine(seed)
     path = write_vendor_trace(g.simulate(kernel, machine), tmp_path / "vendor.json")
