@@ -1,5 +1,6 @@
 """Large traces for the benchmarks."""
 
+import gzip
 import json
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests.support.job_model import Job, play
 from tests.support.quadric import write_vendor_trace
 
 _LAYERS, _SLICES_PER_TILE = 50, 14
+_IDS = ("id", "correlation", "External id", "Ev Idx", "Python id", "Python parent id")
 
 
 def long_kernel(slices):
@@ -93,6 +95,32 @@ def write_capture(path, size):
         if len(events) >= size:
             break
     path.write_text(json.dumps(trace | {"traceEvents": events}, indent=1))
+    return path
+
+
+def write_repeated_capture(path, real, size):
+    """A real PyTorch capture of one step, repeated end to end with fresh ids."""
+    trace = json.loads(gzip.decompress(real.read_bytes()))
+    metadata = [event for event in trace["traceEvents"] if event["ph"] == "M"]
+    step = [event for event in trace["traceEvents"] if event["ph"] != "M"]
+    length = max(e["ts"] + e.get("dur", 0) for e in step) - min(e["ts"] for e in step) + 100
+
+    def repeated(event, turn):
+        def with_fresh_ids(values):
+            fresh = {key: values[key] + turn * 10**6 for key in _IDS if values.get(key)}
+            return values | fresh
+
+        event = with_fresh_ids(event) | {"ts": round(event["ts"] + turn * length, 3)}
+        if event["name"].startswith("ProfilerStep#"):
+            event["name"] = f"ProfilerStep#{turn}"
+        return event | ({"args": with_fresh_ids(event["args"])} if "args" in event else {})
+
+    with path.open("w") as file:
+        del trace["traceEvents"]
+        file.write(json.dumps(trace | {"traceEvents": metadata})[:-2])
+        for turn in range(round(size / len(step))):
+            file.write(", " + json.dumps([repeated(event, turn) for event in step])[1:-1])
+        file.write("]}")
     return path
 
 

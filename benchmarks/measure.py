@@ -1,5 +1,6 @@
 """Wall time and peak memory of whole processes."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -42,9 +43,11 @@ def chosen(*parts):
 
 
 def once(command):
-    with tempfile.NamedTemporaryFile("r") as figures:
+    """The cache starts empty, unless the command is `env XDG_CACHE_HOME=...`."""
+    with tempfile.NamedTemporaryFile("r") as figures, tempfile.TemporaryDirectory() as cache:
         launch = [sys.executable, "-S", "-c", _LAUNCHER, figures.name, *map(str, command)]
-        done = subprocess.run(launch, capture_output=True, text=True)
+        environment = os.environ | {"XDG_CACHE_HOME": cache}
+        done = subprocess.run(launch, capture_output=True, text=True, env=environment)
         if done.returncode:
             sys.exit(f"{command} failed:\n{done.stderr}")
         seconds, rss = map(float, figures.read().split())
