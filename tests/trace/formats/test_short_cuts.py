@@ -61,3 +61,13 @@ def test_interned_annotations_of_every_length(tmp_path):
         dict.fromkeys(iids, value) for _, value in values
     ]
     assert [each["a third field wins"] for each in found[: len(numbers)]] == numbers
+
+
+def test_json_values_that_repeat_among_more_than_are_remembered(tmp_path):
+    values = [[1, 2], {"a": None}, [1, 2], "not JSON", *([c * (3 << 20)] for c in "ab")] * 2
+    texts = [value if isinstance(value, str) else json.dumps(value) for value in values]
+    annotations = [{"name": str(n), "legacy_json_value": text} for n, text in enumerate(texts)]
+    event = {"type": 3, "name": "mark", "debug_annotations": annotations}
+    trace = Trace(packet=[{"timestamp": 1, "track_event": event}])
+    (path := tmp_path / "trace.pb").write_bytes(trace.SerializeToString())
+    assert list(args_of(path)[0].values()) == values

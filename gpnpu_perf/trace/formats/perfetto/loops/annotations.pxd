@@ -2,6 +2,7 @@ cimport cython
 from gpnpu_perf.trace.formats.loops.events cimport EventTable
 from gpnpu_perf.trace.formats.loops.wire cimport Wire
 from gpnpu_perf.trace.timeline.loops.buffers cimport Bytes, Int32s, KeyTable
+from gpnpu_perf.trace.timeline.loops.strings cimport StringPool
 
 @cython.final
 cdef class Annotations:
@@ -12,6 +13,8 @@ cdef class Annotations:
     cdef Int32s interned_text
     cdef long long[::1] recent
     cdef Bytes scratch
+    cdef StringPool written_json
+    cdef Int32s parsed_json
     cdef int key, kind
     cdef long long value
     cdef int read_interned(self, Py_ssize_t at, Py_ssize_t stop) except -1 nogil
@@ -20,7 +23,9 @@ cdef class Annotations:
     cdef int add(self, Py_ssize_t at, Py_ssize_t stop) except -1 nogil
     cdef bint read_usual(self, Py_ssize_t at, Py_ssize_t stop) except -1 nogil
     cdef int read(self, Py_ssize_t at, Py_ssize_t stop, int depth) except -1 nogil
-    cdef int read_json(self, Py_ssize_t stop) except -1 with gil
+    cdef int read_json(self, Py_ssize_t stop) except -1 nogil
+    cdef int parse_json(self, Py_ssize_t stop) except -1 with gil
+    cdef int forget_json(self) except -1 with gil
     cdef int read_entries(self, Py_ssize_t at, Py_ssize_t stop, int number, int depth) except -1 with gil
     cdef int read_nested_value(self, Py_ssize_t at, Py_ssize_t stop, int depth) except -1 with gil
     cdef bytes as_json(self)

@@ -15,8 +15,10 @@ else:
     from gpnpu_perf.trace.formats.loops import events as codes
     from gpnpu_perf.trace.formats.loops.json_text import put_scalar
     from gpnpu_perf.trace.timeline.loops.buffers import Bytes, Int32s, KeyTable
+    from gpnpu_perf.trace.timeline.loops.strings import StringPool
 
 _RECENT = cython.declare(cython.int, 4096)
+_MOST_JSON_BYTES = cython.declare(cython.int, 4 << 20)  # that are remembered as they were written
 
 
 class Annotations:
@@ -27,6 +29,7 @@ class Annotations:
         self.interned, self.interned_text, self.scratch = KeyTable(), Int32s(), Bytes()
         self.key = self.kind = self.value = 0
         self.recent = memoryview(np.full(3 * _RECENT, -1, np.int64))
+        self.forget_json()
 
     def read_interned(self, at, stop):
         """Returns whether there are other tables too."""
@@ -151,10 +154,26 @@ class Annotations:
         return 0
 
     def read_json(self, stop):
+        """Values such as shapes repeat, so each distinct one is parsed once."""
+        if self.written_json.text.size > _MOST_JSON_BYTES:
+            self.forget_json()
+        known: cython.int = self.written_json.intern_raw(self.wire.raw, self.wire.start, stop)
+        if known == self.parsed_json.size:
+            self.parse_json(stop)
+        self.kind = self.parsed_json.items[known] & 7
+        self.value = self.parsed_json.items[known] >> 3
+        return 0
+
+    def parse_json(self, stop):
         text: bytes = strict_json(self.wire.data[self.wire.start : stop])
         if text is not None:
-            return self.set_json(text)
-        self.kind, self.value = codes.TEXT, self.inline_text(stop)
+            self.set_json(text)
+        else:
+            self.kind, self.value = codes.TEXT, self.inline_text(stop)
+        return self.parsed_json.push(self.value << 3 | self.kind)
+
+    def forget_json(self):
+        self.written_json, self.parsed_json = StringPool(), Int32s()
         return 0
 
     def read_entries(self, at, stop, number, depth):
