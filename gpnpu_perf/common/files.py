@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from gpnpu_perf.common.errors import GpnpuError, unreadable_version
 
@@ -23,6 +23,7 @@ PathLike = str | os.PathLike[str]
 _MAX_TEXT_BYTES = 1 << 30
 _PIECE_BYTES = 1 << 16
 _REPLACE_RETRIES = 60
+_SAMPLES, _SAMPLE_BYTES = 16, 4096
 
 #: Near the start of each file that we may write under a name of our own choosing.
 SIGNATURE = "Written by gpnpu-perf"
@@ -65,6 +66,35 @@ def peek_input(path: PathLike) -> BinaryIO:
     except OSError as error:
         remedy = _READ_REMEDIES.get(error.errno or 0, f"{error.strerror}. Check the path.")
         raise GpnpuError(f"{path}: {remedy}") from None
+
+
+class Stamp(NamedTuple):
+    """What tells a file from any other, and from itself after a change."""
+
+    device: int
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int  # unlike `modified_ns`, no program can set it back
+    checksum: int  # of samples, for file systems that keep poor times
+
+
+def stamp_of(path: PathLike) -> Stamp | None:
+    """None for a pipe, or for a file that is not there to be read."""
+    if not os.path.isfile(path):  # noqa: PTH113 (it never raises)
+        return None
+    with suppress(OSError), Path(path).open("rb") as file:
+        status, checksum = os.fstat(file.fileno()), 0
+        if sys.platform == "win32":  # its `st_ctime` is when the file was made, so all is read
+            pieces = iter(lambda: file.read(_PIECE_BYTES), b"")
+        else:
+            places = range(0, status.st_size, max(status.st_size // _SAMPLES, _SAMPLE_BYTES))
+            pieces = (os.pread(file.fileno(), _SAMPLE_BYTES, place) for place in places)
+        for piece in pieces:
+            checksum = zlib.crc32(piece, checksum)
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return Stamp(status.st_dev, status.st_ino, status.st_size, *times, checksum)
+    return None
 
 
 def read_within(file: BinaryIO, limit: int) -> bytes | None:

@@ -18,26 +18,11 @@ from gpnpu_perf.sql.tables import arrow
 from gpnpu_perf.sql.tables.gpnpu import BUILDERS, IDS_PER_TRACE, columns_of
 from gpnpu_perf.sql.tables.perfetto import VALUE_TYPES, Columns
 from gpnpu_perf.store import layout
+from gpnpu_perf.store.columnar import Header, header_of, timeline_from
 from gpnpu_perf.store.index import Entry, Segment
 from gpnpu_perf.store.layout import write_parquet
-from gpnpu_perf.trace.dialects.native import REVISION, upgraded
-from gpnpu_perf.trace.timeline import (
-    ArgBlock,
-    Args,
-    Array,
-    Core,
-    Counters,
-    Facts,
-    Flows,
-    Kind,
-    Lane,
-    Process,
-    Role,
-    Slices,
-    StringPool,
-    Timeline,
-)
-from gpnpu_perf.trace.timeline.model import Unit
+from gpnpu_perf.trace.dialects.native import upgraded
+from gpnpu_perf.trace.timeline import ArgBlock, Args, Array, Kind, Role, StringPool, Timeline
 
 # Parquet spends time on each row of a column that may be NULL, and args are most of the rows.
 _NEVER_NULL = {"_args": ("id", "arg_set_id", "prefix", "name", "value_type", "trace")}
@@ -51,26 +36,6 @@ _COLUMNS = {
     "counter": ["track_id", "ts", "value"],
 }
 _TEXTS = ("name", "json", "category", "gpnpu_role", "string_value", "value_type")
-
-
-class Header(msgspec.Struct):
-    """The fields of a timeline that are not columns."""
-
-    lanes: tuple[Lane, ...]
-    processes: tuple[Process, ...]
-    cores: tuple[Core, ...]
-    unit: Unit
-    ticks_per_second: int
-    origin_ns: int
-    dialect: str
-    level: str
-    cut_at: int | None
-    notes: tuple[str, ...]
-    attributes: dict[str, str]
-    arg_prefix: str
-    incomplete: bool = False
-    facts: Facts = Facts()
-    revision: int = 1  # see `dialects.native`
 
 
 def write_segment(folder: Path, traces: Sequence[tuple[Entry, Timeline]]) -> str:
@@ -139,9 +104,7 @@ def _stored_columns(timeline: Timeline, table: str, first_id: int) -> Columns:
 
 
 def _header(timeline: Timeline, first_id: int) -> Columns:
-    names = set(Header.__struct_fields__) - {"revision"}
-    header = Header(**{name: getattr(timeline, name) for name in names}, revision=REVISION)
-    json = msgspec.json.encode(header).decode()
+    json = msgspec.json.encode(header_of(timeline)).decode()
     return {"id": arrow.values([first_id], int), "json": arrow.labels([json])}
 
 
@@ -228,32 +191,25 @@ def _timeline(name: str, rows_of: Callable[[str], _Rows]) -> Timeline:
     strings = StringPool()
     strings.intern("")
     rows, flows, samples = rows_of("slice"), rows_of("flow"), rows_of("counter")
-    slices = Slices.of(
-        rows.indices("track_id"),
-        rows.numbers("start_time"),
-        rows.numbers("end_time"),
-        rows.codes("name", strings.intern),
-        rows.codes("category", strings.intern),
-        rows.codes("gpnpu_role", lambda role: Role[role.upper()], Role.NONE),
-        rows.indices("core_id"),
-    )
-    block = _arg_block(rows_of("_args"), rows_of(layout.NESTED_ARGS), strings, len(slices))
-    stored = msgspec.structs.asdict(header)
-    revision = stored.pop("revision")
-    timeline = Timeline(
-        strings,
-        slices=slices,
-        args=Args(strings, len(slices)).with_block(block),
-        flows=Flows(flows.indices("slice_out"), flows.indices("slice_in")),
-        counters=Counters(
-            samples.indices("track_id").astype(np.int32),
-            samples.numbers("ts") - header.origin_ns,
-            samples.numbers("value", np.nan),
-        ),
-        name=name,
-        **stored,
-    )
-    return upgraded(timeline, revision, is_stored=True)
+    roles = rows.codes("gpnpu_role", lambda role: Role[role.upper()], Role.NONE)
+    columns = {
+        "slices.lane": rows.indices("track_id").astype(np.int32),
+        "slices.start": rows.numbers("start_time"),
+        "slices.end": rows.numbers("end_time"),
+        "slices.name": rows.codes("name", strings.intern),
+        "slices.category": rows.codes("category", strings.intern),
+        "slices.role": roles.astype(np.int8),
+        "slices.core": rows.indices("core_id").astype(np.int32),
+        "flows.source": flows.indices("slice_out"),
+        "flows.sink": flows.indices("slice_in"),
+        "counters.lane": samples.indices("track_id").astype(np.int32),
+        "counters.ns": samples.numbers("ts") - header.origin_ns,
+        "counters.value": samples.numbers("value", np.nan),
+    }
+    block = _arg_block(rows_of("_args"), rows_of(layout.NESTED_ARGS), strings, len(roles))
+    args = Args(strings, len(roles)).with_block(block)
+    timeline = timeline_from(header, columns.__getitem__, args, name=name)
+    return upgraded(timeline, header.revision, is_stored=True)
 
 
 def _arg_block(plain: _Rows, nested: _Rows, strings: StringPool, slices: int) -> ArgBlock:

@@ -20,6 +20,7 @@ class ReadOptions:
     settings: dict[str, object] = field(default_factory=dict)  # machine settings
     peak_flops: str | None = None  # a rate such as 989TFLOPS, in place of the published peaks
     assigns_roles: bool = True  # a draft of a lanes file looks at the slices as they are
+    no_cache: bool = field(default=False, compare=False)  # it changes no answer
 
 
 def unused_flags_notices(timeline: Timeline, options: ReadOptions) -> tuple[str, ...]:

@@ -1,8 +1,9 @@
 """A file to a timeline. The content decides the format, never the name."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 from gpnpu_perf.common.errors import GpnpuError, notify
 from gpnpu_perf.common.files import PathLike, open_input
@@ -21,15 +22,30 @@ from gpnpu_perf.trace.timeline.loops.buffers import COMPILED
 _EXACT_IN_A_DOUBLE_NS = 10**14  # trace_processor reads JSON's times as doubles
 
 
+@dataclass(frozen=True)
+class Parsed:
+    """What a file holds, before any option or dialect has a say."""
+
+    timeline: Timeline
+    revision: int  # see `dialects.native`
+    differences: str  # what trace_processor reads otherwise, and how often
+    trace_processor_loses_slices: bool
+
+
 def read_trace(path: PathLike, options: ReadOptions | None = None) -> Timeline:
     """Its `notices` and `notes` say what was repaired or assumed; showing them is the caller's."""
+    with opened(path) as source:
+        return interpret(parse(source, str(path)), options or ReadOptions())
+
+
+@contextmanager
+def opened(path: PathLike) -> Iterator[Source]:
+    """An error in reading it gets the file's name."""
     _mention_if_uncompiled()
     real = file_of(path)
     with open_input(real) as file:
         try:
-            return _timeline_of(
-                Source(file, real.name, real), real, str(path), options or ReadOptions()
-            )
+            yield Source(file, real.name, real)
         except GpnpuError as error:
             raise GpnpuError(f"{path}: {error}") from None
         except TooDeep:
@@ -43,17 +59,24 @@ def read_trace(path: PathLike, options: ReadOptions | None = None) -> Timeline:
             ) from None
 
 
-def _timeline_of(source: Source, real: Path, name: str, options: ReadOptions) -> Timeline:
-    """The format gives the slices, the dialect their roles, and `capture` what follows."""
+def parse(source: Source, name: str) -> Parsed:
+    """The format gives the slices."""
     file_format = format_of(source.head)
     if file_format is None:
         raise GpnpuError(_why_unreadable(source))
     timeline, revision = replace(_read(source, file_format), name=name), native.REVISION
     if is_native := native.is_native(timeline):
         timeline, revision = native.restored(timeline)
-    if _perfetto_reads_all(source, file_format, timeline, is_native):
-        timeline = replace(timeline, loadable_file=real.resolve())
-    timeline = native.upgraded(timeline, revision)
+    if source.path and _perfetto_reads_all(source, file_format, timeline, is_native):
+        timeline = replace(timeline, loadable_file=source.path.resolve())
+    # A tid of 0 is read as the file states it, so there is nothing to check or to do.
+    news = (f"{what}: {n:,}" for what, n in (+source.differences).items() if "tid 0" not in what)
+    return Parsed(timeline, revision, "; ".join(news), source.trace_processor_loses_slices)
+
+
+def interpret(parsed: Parsed, options: ReadOptions) -> Timeline:
+    """The dialect gives the slices their roles, and `capture` what follows."""
+    timeline = native.upgraded(parsed.timeline, parsed.revision)
     is_worked_out = bool(timeline.cores)  # when we wrote it
 
     timeline = assign_roles(timeline, options)
@@ -66,7 +89,7 @@ def _timeline_of(source: Source, real: Path, name: str, options: ReadOptions) ->
         timeline = with_engine_facts(timeline)
     elif not timeline.args.has(CRITICAL):  # a stream's, or one from before such paths were found
         timeline = with_engine_path(timeline)
-    return _with_differences(timeline, source)
+    return _with_differences(timeline, parsed)
 
 
 def _read(source: Source, file_format: Format) -> Timeline:
@@ -86,14 +109,11 @@ def _read(source: Source, file_format: Format) -> Timeline:
     )
 
 
-def _with_differences(timeline: Timeline, source: Source) -> Timeline:
+def _with_differences(timeline: Timeline, parsed: Parsed) -> Timeline:
     """With roles, the reports are what is read, and they are the same on both engines."""
-    engines_differ = source.trace_processor_loses_slices and timeline.loadable_file is not None
-    # A tid of 0 is read as the file states it, so there is nothing to check or to do.
-    news = {what: n for what, n in (+source.differences).items() if "tid 0" not in what}
-    if (timeline.cores and not engines_differ) or not news:
+    engines_differ = parsed.trace_processor_loses_slices and timeline.loadable_file is not None
+    if (timeline.cores and not engines_differ) or not (counts := parsed.differences):
         return timeline
-    counts = "; ".join(f"{what}: {count:,}" for what, count in news.items())
     notice = f"trace_processor reads this file differently. For DuckDB and the reports, {counts}"
     return replace(timeline, notices=(*timeline.notices, notice))
 

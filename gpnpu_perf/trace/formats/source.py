@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from gpnpu_perf.common.errors import GpnpuError
-from gpnpu_perf.common.files import open_input
+from gpnpu_perf.common.files import Stamp, open_input, stamp_of
 from gpnpu_perf.common.progress import progress
 
 PIECE_BYTES = 1 << 20
@@ -45,6 +45,8 @@ class Source:
         self.trace_processor_loses_slices = False
         #: It has more than track events, which only trace_processor reads.
         self.has_other_packets = False
+        #: Each file that was looked for beside it, by name, as it was then.
+        self.siblings: dict[str, Stamp | None] = {}
         self._consumed = self._expanded = 0
         self._opened_size = 0  # of the file, once a library reads it past `pieces`
         self.head, self.pieces = _peek(self._read(file))
@@ -141,7 +143,9 @@ class Source:
     @contextmanager
     def sibling(self, name: str) -> Iterator["Source | None"]:
         """The file of this name in the same folder or archive, if there is one."""
-        if self.path is None or not (path := self.path.with_name(name)).is_file():
+        path = self.path and self.path.with_name(name)
+        self.siblings[name] = stamp_of(path) if path else None
+        if path is None or not path.is_file():
             yield None
             return
         with open_input(path) as file:
