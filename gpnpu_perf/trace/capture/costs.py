@@ -13,7 +13,8 @@ from gpnpu_perf.trace.capture.formulas import ARGS, Call, Cost, Tensor, UnknownC
 from gpnpu_perf.trace.capture.host import HOST_OP, LAUNCH_ID, OP_ID
 from gpnpu_perf.trace.capture.kinds import CATEGORY, ON_MATRICES, PRECISION
 from gpnpu_perf.trace.capture.patterns import Regex, load_patterns
-from gpnpu_perf.trace.timeline import Array, Column, Core, Role, Timeline
+from gpnpu_perf.trace.timeline import Array, Column, Core, NewArgs, Role, Timeline
+from gpnpu_perf.trace.timeline.args import SparseColumn
 from gpnpu_perf.trace.timeline.grouping import (
     distinct_rows,
     factorize,
@@ -71,7 +72,7 @@ def with_op_costs(timeline: Timeline) -> Timeline:
     return timeline.with_deferred_args(lent, partial(_columns_in_graphs, timeline, lent))
 
 
-def _cost_columns(timeline: Timeline) -> dict[str, Column]:
+def _cost_columns(timeline: Timeline) -> NewArgs:
     """Each call's cost, shared among the kernels that it launched, and the peak that applies."""
     rows, call, op_of_call = _calls_with_kernels(timeline)
     if not len(rows):
@@ -91,14 +92,14 @@ def _cost_columns(timeline: Timeline) -> dict[str, Column]:
     works = np.where(np.bincount(call, on_matrices)[call] > 0, on_matrices, category >= 0)
     weight = (slices.end[rows] - slices.start[rows] + 1.0) * works
 
-    def integers(name: str, *, shared: bool) -> Column:
+    def integers(name: str, *, shared: bool) -> SparseColumn:
         stated = (getattr(f, name) for f in facts)
         values = np.array([-1 if n is None else n for n in stated], np.int64)[kind]
         values = np.where(values >= 0, _shares(values, call, weight), -1) if shared else values
-        return integers_at(timeline, rows, values)
+        return integers_at(rows, values)
 
-    def texts(name: str) -> Column:
-        return texts_at(timeline, rows, strings.intern_all(getattr(f, name) for f in facts)[kind])
+    def texts(name: str) -> SparseColumn:
+        return texts_at(rows, strings.intern_all(getattr(f, name) for f in facts)[kind])
 
     return {
         FLOPS: integers("flops", shared=True),
@@ -140,7 +141,7 @@ def _shares(total: Array, call: Array, weight: Array) -> Array:
     return np.asarray(so_far - np.where(is_first, 0, np.roll(so_far, 1)))
 
 
-def _columns_in_graphs(timeline: Timeline, keys: tuple[str, ...]) -> dict[str, Column]:
+def _columns_in_graphs(timeline: Timeline, keys: tuple[str, ...]) -> NewArgs:
     """A graph records no ops, so its kernels take these args from their eager twins."""
     replayed, twin = _eager_twins(timeline)
     if not len(replayed):
@@ -152,7 +153,7 @@ def _columns_in_graphs(timeline: Timeline, keys: tuple[str, ...]) -> dict[str, C
     }
     note = columns[NOTE].texts()[replayed]
     note[note < 0] = timeline.strings.intern(_BORROWED)
-    return columns | {NOTE: texts_at(timeline, replayed, note)}
+    return columns | {NOTE: texts_at(replayed, note)}
 
 
 def _eager_twins(timeline: Timeline) -> tuple[Array, Array]:

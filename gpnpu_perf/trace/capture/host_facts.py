@@ -5,8 +5,6 @@ slices find their cores through `gpnpu_owner`, which equals `gpnpu_host` or `gpn
 cores' activities. These owners are hashes, so that they stay apart when ranks are merged.
 """
 
-from functools import partial
-
 import numpy as np
 
 from gpnpu_perf.trace.capture import host
@@ -21,7 +19,7 @@ from gpnpu_perf.trace.capture.host import (
 )
 from gpnpu_perf.trace.capture.set_up import KINDS, set_up_of
 from gpnpu_perf.trace.capture.steps import Batch, batch_named, find_steps
-from gpnpu_perf.trace.timeline import Array, Column, Kind, Timeline
+from gpnpu_perf.trace.timeline import Array, Column, Kind, NewArgs, Timeline
 from gpnpu_perf.trace.timeline.grouping import group_slices, integers_at, texts_at
 
 
@@ -32,7 +30,7 @@ def with_host_facts(timeline: Timeline) -> Timeline:
     return timeline.with_deferred_args(keys, lambda: _host_columns(timeline))
 
 
-def _host_columns(timeline: Timeline) -> dict[str, Column]:
+def _host_columns(timeline: Timeline) -> NewArgs:
     events = HostEvents(timeline)
     slices, work, count = events.slices, events.work, len(events.slices)
     launch, is_stated = events.launch[work], timeline.facts.states_host_events
@@ -51,7 +49,6 @@ def _host_columns(timeline: Timeline) -> dict[str, Column]:
     }
     listed = _listed(events, [launch[launch >= 0], steps])
 
-    integers, texts = partial(integers_at, timeline), partial(texts_at, timeline)
     owner = _owners(timeline, events.process)
     host_of_work = _hosts_of_work(events, owner, listed)
     if not is_stated:  # the profiler's records of its own have no kind, and may have no process
@@ -67,27 +64,27 @@ def _host_columns(timeline: Timeline) -> dict[str, Column]:
     owned = np.where(on_device, device, owner)
     op_name = np.where(op >= 0, slices.name[op], -1)
     inferred = {
-        host.KIND: texts(listed, kind_names[events.kind[listed]]),
-        host.HOST_OP: texts(work, op_name),
+        host.KIND: texts_at(listed, kind_names[events.kind[listed]]),
+        host.HOST_OP: texts_at(work, op_name),
     }
     return {
         **({} if is_stated else inferred),
-        host.HOST_ID: integers(listed, listed),
-        host.OWNER: integers(listed, owned[listed]),
-        host.THREAD: integers(listed, slices.lane[listed]),
-        host.PARENT: texts(listed, parent[listed]),
-        host.IS_STEP: integers(steps, np.ones(len(steps), np.int64)),
-        host.ITERATION: integers(work, found.iteration),
+        host.HOST_ID: integers_at(listed, listed),
+        host.OWNER: integers_at(listed, owned[listed]),
+        host.THREAD: integers_at(listed, slices.lane[listed]),
+        host.PARENT: texts_at(listed, parent[listed]),
+        host.IS_STEP: integers_at(steps, np.ones(len(steps), np.int64)),
+        host.ITERATION: integers_at(work, found.iteration),
         host.SET_UP: Column.of_texts(timeline.strings.intern_all([*KINDS, None])[set_up]),
         **_batches(events),
         host.SHAPE: Column.of_texts(_shapes(timeline, op[op >= 0])),
-        host.HOST: integers(work, host_of_work),
-        host.DEVICE: integers(work, np.where(on_device.any(), device[work], -1)),
-        **{key: integers(work, rows) for key, rows in references.items()},
+        host.HOST: integers_at(work, host_of_work),
+        host.DEVICE: integers_at(work, np.where(on_device.any(), device[work], -1)),
+        **{key: integers_at(work, rows) for key, rows in references.items()},
     }
 
 
-def _batches(events: HostEvents) -> dict[str, Column]:
+def _batches(events: HostEvents) -> NewArgs:
     """The phase and tokens of each range that a server names as a step."""
     timeline = events.timeline
     rows = np.flatnonzero(events.named(np.isin(events.kind, ANNOTATIONS), batch_named))
@@ -96,8 +93,8 @@ def _batches(events: HostEvents) -> dict[str, Column]:
     phases = timeline.strings.intern_all(batch.phase for batch in batches)
     tokens = np.array([-1 if batch.tokens is None else batch.tokens for batch in batches], np.int64)
     return {
-        host.PHASE: texts_at(timeline, rows, phases[group]),
-        host.TOKENS: integers_at(timeline, rows, tokens[group]),
+        host.PHASE: texts_at(rows, phases[group]),
+        host.TOKENS: integers_at(rows, tokens[group]),
     }
 
 

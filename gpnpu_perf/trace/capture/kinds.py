@@ -11,7 +11,8 @@ import numpy as np
 from gpnpu_perf.common.symbols import function_name, signature
 from gpnpu_perf.trace.capture.host import HOST_OP
 from gpnpu_perf.trace.capture.patterns import Regex, load_patterns
-from gpnpu_perf.trace.timeline import Column, Role, Timeline
+from gpnpu_perf.trace.timeline import NewArgs, Role, Timeline
+from gpnpu_perf.trace.timeline.args import SparseColumn
 from gpnpu_perf.trace.timeline.grouping import group_slices, integers_at, texts_at
 
 CATEGORY, FUSED_BY = "gpnpu_category", "gpnpu_fused_by"
@@ -56,7 +57,7 @@ def with_kinds(timeline: Timeline) -> Timeline:
     return timeline.with_deferred_args(keys, partial(_kind_columns, timeline))
 
 
-def _kind_columns(timeline: Timeline) -> dict[str, Column]:
+def _kind_columns(timeline: Timeline) -> NewArgs:
     rows = np.flatnonzero(timeline.slices.role == Role.COMPUTE)
     if not len(rows):
         return {}
@@ -64,15 +65,15 @@ def _kind_columns(timeline: Timeline) -> dict[str, Column]:
     describe = _of_xla if timeline.facts.is_compiled else _of_launch
     kernels = [describe({key: str(text) for key, text in record.items()}) for record in records]
 
-    def texts(field: str) -> Column:
+    def texts(field: str) -> SparseColumn:
         ids = timeline.strings.intern_all(getattr(kernel, field) for kernel in kernels)
-        return texts_at(timeline, rows, ids[group])
+        return texts_at(rows, ids[group])
 
     on_cores = np.array([-1 if k.tensor_cores is None else k.tensor_cores for k in kernels], int)
     return {
         CATEGORY: texts("category"),
         FUSED_BY: texts("fused_by"),
-        TENSOR_CORES: integers_at(timeline, rows, on_cores[group]),
+        TENSOR_CORES: integers_at(rows, on_cores[group]),
         PRECISION: texts("precision"),
     }
 

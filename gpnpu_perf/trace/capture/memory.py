@@ -10,7 +10,7 @@ from gpnpu_perf.trace.capture.devices import is_one_of
 from gpnpu_perf.trace.capture.hardware import device_numbers
 from gpnpu_perf.trace.capture.host import OPS, HostEvents, HostKind
 from gpnpu_perf.trace.capture.patterns import Regex, load_patterns
-from gpnpu_perf.trace.timeline import Array, Column, Timeline
+from gpnpu_perf.trace.timeline import Array, NewArgs, Timeline
 from gpnpu_perf.trace.timeline.grouping import distinct_rows, integers_at, texts_at
 
 #: The index of the core whose memory it is. The other args count only where this one is present.
@@ -59,7 +59,7 @@ def events_named(timeline: Timeline, *names: str) -> Array:
     return np.asarray(rows[np.argsort(timeline.slices.start[rows], kind="stable")])
 
 
-def _columns(timeline: Timeline, events: Events | None) -> dict[str, Column]:
+def _columns(timeline: Timeline, events: Events | None) -> NewArgs:
     if events is None:
         return {}
     rows = events.rows
@@ -80,15 +80,15 @@ def _columns(timeline: Timeline, events: Events | None) -> dict[str, Column]:
 
     rows, purpose = rows[known], np.where(events.size > 0, events.purpose, -1)
     integers = {CORE: events.core} | {NUMBERS[name]: values for name, values in numbers.items()}
-    columns = {key: integers_at(timeline, rows, values[known]) for key, values in integers.items()}
-    return columns | {PURPOSE: texts_at(timeline, rows, purpose[known])}
+    columns = {key: integers_at(rows, values[known]) for key, values in integers.items()}
+    return columns | {PURPOSE: texts_at(rows, purpose[known])}
 
 
 def numbers_of(timeline: Timeline, rows: Array, *keys: str) -> list[Array]:
-    args = timeline.args.take(rows)
-    return [
-        np.where(known, n, -1) for n, known in (args.column(k).numbers(args.strings) for k in keys)
-    ]
+    numbers = (
+        column.numbers(timeline.strings) for column in timeline.args.columns(*keys, rows=rows)
+    )
+    return [np.where(known, number, -1) for number, known in numbers]
 
 
 def pytorch_events(timeline: Timeline) -> Events | None:

@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -87,7 +86,7 @@ def _args_of(events: EventTable, rows: Array) -> ArgBlock:
 def _with_args_of_ends(args: Args, closer: Array) -> Args:
     """An end's args win, but where both events nest values under one key, those are merged."""
     of_begins = args
-    of_ends = Args(args.strings, args.count, (replace(args.blocks[0], sets=closer),))
+    of_ends = Args(args.strings, args.count, (args.blocks[0].with_sets(closer),))
     args = args.with_block(of_ends.blocks[0])
     if not (args.blocks[0].distinct_tags & 7 == Kind.JSON).any():
         return args

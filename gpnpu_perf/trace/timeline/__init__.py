@@ -1,6 +1,6 @@
 """The columnar model: lanes, slices, flows, counters and metadata."""
 
-from gpnpu_perf.trace.timeline.args import ArgBlock, Args, Array, Column, Kind
+from gpnpu_perf.trace.timeline.args import ArgBlock, Args, Array, Column, Kind, NewArgs
 from gpnpu_perf.trace.timeline.loops.strings import StringPool
 from gpnpu_perf.trace.timeline.model import (
     QUADRIC,
@@ -34,6 +34,7 @@ __all__ = [
     "Flows",
     "Kind",
     "Lane",
+    "NewArgs",
     "Process",
     "Role",
     "Slices",

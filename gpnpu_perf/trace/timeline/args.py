@@ -4,17 +4,18 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpnpu_perf.common.threads import side_by_side, stretches
-from gpnpu_perf.trace.timeline.loops.arg_rows import ArgCursor, BlockReader
+from gpnpu_perf.trace.timeline.loops.arg_rows import ArgCursor, BlockReader, count_args, place_args
 from gpnpu_perf.trace.timeline.loops.strings import StringPool
 
 Array = NDArray[Any]
+_MARK_BITS = 32
 
 
 class Kind(IntEnum):
@@ -59,21 +60,83 @@ class ArgBlock:
         )
 
     @cached_property
+    def _index(self) -> "_KeyIndex":
+        return _KeyIndex(replace(self, sets=np.empty(0, np.int32)))
+
+    @property
     def distinct_tags(self) -> Array:
-        present = np.zeros(int(self.tags.max(initial=0)) + 1, np.uint8)
-        BlockReader(self).mark_tags(present.data)
+        return self._index.distinct_tags
+
+    @property
+    def key_ids(self) -> frozenset[int]:
+        return self._index.key_ids
+
+    def with_sets(self, sets: Array) -> "ArgBlock":
+        """The same rows for other slices. What is known of their keys is shared."""
+        block = replace(self, sets=sets)
+        vars(block)["_index"] = self._index
+        return block
+
+    def pick(self, column_of_key: Mapping[int, int], kinds: Array, values: Array) -> None:
+        """Overwrite the entries of those slices that have a key. Its column is a row of each."""
+        index, keys = self._index, list(column_of_key)
+        columns = np.full(len(index.bit_of_key), -1, np.int32)
+        columns[keys] = list(column_of_key.values())
+        marks = index.marks.data, int(np.bitwise_or.reduce(index.bit_of_key[keys]))
+        results = kinds.ravel().data, values.ravel().data
+        pick = partial(BlockReader(self).pick, *marks, columns.data, *results)
+        side_by_side(pick, stretches(len(self.sets)), len(self.sets))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArgBlock, (self.sets, self.offsets, self.tags, self.values)
+
+
+class _KeyIndex:
+    """Which keys a block's rows have. Each part is worked out when it is first read."""
+
+    def __init__(self, block: ArgBlock) -> None:
+        self._block = block
+
+    @cached_property
+    def distinct_tags(self) -> Array:
+        present = np.zeros(int(self._block.tags.max(initial=0)) + 1, np.uint8)
+        BlockReader(self._block).mark_tags(present.data)
         return np.flatnonzero(present)
 
     @cached_property
     def key_ids(self) -> frozenset[int]:
         return frozenset((self.distinct_tags >> 3).tolist())
 
+    @cached_property
+    def bit_of_key(self) -> Array:
+        """Where there are more keys than bits, some share one."""
+        keys = sorted(self.key_ids)
+        bits = np.zeros(keys[-1] + 1, np.uint32)
+        bits[keys] = 1 << np.arange(len(keys)) % _MARK_BITS
+        return bits
+
+    @cached_property
+    def marks(self) -> Array:
+        """Per set, the bits of its keys. Most sets lack a given key, so their rows go unread."""
+        marks = np.empty(len(self._block.offsets) - 1, np.uint32)
+        mark = partial(BlockReader(self._block).mark_keys, self.bit_of_key.data, marks.data)
+        side_by_side(mark, stretches(len(marks)), len(marks))
+        return marks
+
 
 class DeferredBlock:
-    """A block that is worked out when one of its keys is first read."""
+    """A block that is worked out when one of its keys is first read.
 
-    def __init__(self, keys: Sequence[str], make: Callable[[], ArgBlock]) -> None:
-        self.keys = tuple(keys)
+    `superset` is a cheaper one with the same values and further keys. It serves for columns.
+    """
+
+    def __init__(
+        self,
+        keys: Sequence[str],
+        make: Callable[[], ArgBlock],
+        superset: "ArgBlock | DeferredBlock | None" = None,
+    ) -> None:
+        self.keys, self.superset = tuple(keys), superset
         self._source: Callable[[], ArgBlock] | ArgBlock = make
 
     @property
@@ -81,11 +144,11 @@ class DeferredBlock:
         source = self._source
         if not isinstance(source, ArgBlock):
             source = self._source = source()  # which also frees what it was made from
+            self.superset = None
         return source
 
     def __reduce__(self) -> tuple[Any, ...]:
-        block = self.block
-        return ArgBlock, (block.sets, block.offsets, block.tags, block.values)
+        return self.block.__reduce__()
 
 
 @dataclass(frozen=True)
@@ -116,11 +179,14 @@ class Column:
 
     @property
     def present(self) -> Array:
-        return np.asarray(self.kinds != Kind.ABSENT)
+        return self.kinds.astype(bool)
 
     @property
     def is_integer(self) -> Array:
-        return np.asarray((self.kinds == Kind.INT) | (self.kinds == Kind.UINT))
+        return np.asarray(self.are(Kind.INT) | self.are(Kind.UINT))
+
+    def are(self, kind: Kind) -> Array:
+        return np.asarray(self.kinds == int(kind))  # for an enum, NumPy would widen the column
 
     def integers(self) -> tuple[Array, Array]:
         """The values stored as integers (0 elsewhere), and which slices have one."""
@@ -129,23 +195,34 @@ class Column:
 
     def texts(self) -> Array:
         """String ids, with -1 where the value is not text."""
-        return np.where(self.kinds == Kind.TEXT, self.values.astype(np.int32), -1)
+        return np.where(self.are(Kind.TEXT), self.values.astype(np.int32), -1)
 
     def numbers(self, strings: StringPool) -> tuple[Array, Array]:
         """Like `integers`, but also rounding reals and reading numbers written as text."""
         values, valid = self.integers()
         if self.kinds.max(initial=0) <= Kind.INT:
             return values, valid
-        real = np.flatnonzero(self.kinds == Kind.REAL)
+        real = np.flatnonzero(self.are(Kind.REAL))
         reals = self.values[real].view(np.float64)
         sound = np.abs(reals) < 2.0**62
         values[real[sound]], valid[real[sound]] = np.rint(reals[sound]), True
-        text = np.flatnonzero(self.kinds == Kind.TEXT)
+        text = np.flatnonzero(self.are(Kind.TEXT))
         ids, inverse = np.unique(self.values[text], return_inverse=True)
         parsed = [_whole_number(strings.get(index)) for index in ids.tolist()]
         values[text] = np.array([number or 0 for number in parsed], np.int64)[inverse]
         valid[text] = np.array([number is not None for number in parsed], bool)[inverse]
         return values, valid
+
+
+@dataclass(frozen=True)
+class SparseColumn:
+    """One key's value for some slices. `column` has an entry for each of `rows`."""
+
+    rows: Array
+    column: Column
+
+
+NewArgs = Mapping[str, Column | SparseColumn]
 
 
 @dataclass(frozen=True)
@@ -161,12 +238,21 @@ class Args:
         """Every block, so the deferred ones are worked out now."""
         return tuple(map(_block_of, self.parts))
 
-    def blocks_with(self, *keys: str) -> list[ArgBlock]:
-        """The blocks that hold any of these keys."""
-        ids = [found for key in keys if (found := self.strings.find(key)) >= 0]
-        possible = (p for p in self.parts if isinstance(p, ArgBlock) or set(keys) & set(p.keys))
-        blocks = map(_block_of, possible) if ids else ()
-        return [block for block in blocks if not block.key_ids.isdisjoint(ids)]
+    def blocks_with(self, *keys: str) -> list[tuple[ArgBlock, dict[int, int]]]:
+        """The blocks that give any of these keys, each with the id and place of those keys."""
+        ids, found = list(map(self.strings.find, keys)), []
+        for part in self.parts:
+            places = {
+                ids[place]: place
+                for place, key in enumerate(keys)
+                if ids[place] >= 0 and (isinstance(part, ArgBlock) or key in part.keys)
+            }
+            if not places:
+                continue
+            block = _block_of(_readable(part))
+            if places := {key: place for key, place in places.items() if key in block.key_ids}:
+                found.append((block, places))
+        return found
 
     def has(self, key: str) -> bool:
         return bool(self.blocks_with(key))
@@ -178,38 +264,38 @@ class Args:
         ids = set((_distinct_tags(self.blocks) >> 3).tolist())  # np.unique would import numpy.ma
         return [self.strings.get(key) for key in sorted(ids)]
 
-    def column(self, key: str) -> Column:
-        return self.columns(key)[0]
+    def column(self, key: str, rows: Array | None = None) -> Column:
+        return self.columns(key, rows=rows)[0]
 
-    def columns(self, *keys: str) -> list[Column]:
-        """A column for each of these distinct keys. One pass over the rows serves them all."""
-        kinds, values = (np.zeros((len(keys), self.count), kind) for kind in (np.int8, np.int64))
-        for block in self.blocks_with(*keys):
-            column_of_key = np.full(1 + (block.distinct_tags[-1] >> 3), -1, np.int32)
-            for column, key in enumerate(map(self.strings.find, keys)):
-                if 0 <= key < len(column_of_key):
-                    column_of_key[key] = column
-            columns = (column_of_key.data, kinds.ravel().data, values.ravel().data)
-            pick = partial(BlockReader(block).pick, *columns)
-            side_by_side(pick, stretches(self.count), self.count)
+    def columns(self, *keys: str, rows: Array | None = None) -> list[Column]:
+        """A column for each of these distinct keys. One pass over the args serves them all.
+
+        With `rows`, the columns are for those slices alone. Row -1 has no args.
+        """
+        shape = len(keys), self.count if rows is None else len(rows)
+        kinds, values = np.zeros(shape, np.int8), np.zeros(shape, np.int64)
+        for block, places in self.blocks_with(*keys) if shape[1] else ():
+            (block if rows is None else _taken(rows, block)).pick(places, kinds, values)
         return list(map(Column, kinds, values))
 
-    def with_columns(self, columns: Mapping[str, Column], sets: Array | None = None) -> "Args":
+    def with_columns(self, columns: NewArgs, sets: Array | None = None) -> "Args":
         """Add or override args. Columns have a value per slice, or per entry that `sets` picks."""
-        size = len(next(iter(columns.values())).kinds)
-        present = {key: np.flatnonzero(column.kinds) for key, column in columns.items()}
-        widths = sum((column.present for column in columns.values()), np.zeros(size, np.int32))
-        offsets = np.concatenate([[0], np.cumsum(widths, dtype=np.int64)])
-        tags, values = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.int64)
-        cursor = offsets[:-1].copy()
-        for key, column in columns.items():
-            owners = present[key] if len(present[key]) < size else slice(None)
-            rows = cursor[owners]
-            tags[rows] = column.kinds[owners] | np.int32(self.strings.intern(key) << 3)
-            values[rows] = column.values[owners]
-            cursor[owners] += 1
+        size = next((len(c.kinds) for c in columns.values() if isinstance(c, Column)), self.count)
+        every = cache(partial(np.arange, size))
+        offsets, given = np.zeros(size + 2, np.int64), []
+        for key, new in columns.items():
+            rows, column = (every(), new) if isinstance(new, Column) else (new.rows, new.column)
+            owners, values = (np.ascontiguousarray(a, np.int64).data for a in (rows, column.values))
+            kinds = np.ascontiguousarray(column.kinds, np.int8).data
+            count_args(owners, kinds, offsets[2:].data)
+            given.append((self.strings.intern(key), owners, kinds, values))
+        # Entry n + 1 is where set n begins, and becomes where it ends as its rows are written.
+        total = np.cumsum(offsets, out=offsets)[-1]
+        tags, bits = np.empty(total, np.int32), np.empty(total, np.int64)
+        for each in given:
+            place_args(*each, offsets[1:].data, tags.data, bits.data)
         set_of = np.arange(size, dtype=np.int32) if sets is None else sets.astype(np.int32)
-        return self.with_block(ArgBlock(set_of, offsets, tags, values))
+        return self.with_block(ArgBlock(set_of, offsets[:-1], tags, bits))
 
     def with_dicts(self, dicts: Iterable[Mapping[str, Any]], sets: Array | None = None) -> "Args":
         """Add args from a dict per slice, or per entry that `sets` picks. For small counts."""
@@ -218,9 +304,7 @@ class Args:
     def with_block(self, block: ArgBlock) -> "Args":
         return replace(self, parts=(*self.parts, block)) if len(block.tags) else self
 
-    def with_deferred(
-        self, keys: Sequence[str], make: Callable[[], Mapping[str, Column]]
-    ) -> "Args":
+    def with_deferred(self, keys: Sequence[str], make: Callable[[], NewArgs]) -> "Args":
         """Add costly args. `make` gives their columns, and runs only if one of them is read."""
         self.strings.intern_all(keys)
         empty = Args(self.strings, self.count)
@@ -237,17 +321,26 @@ class Args:
     def without(self, *keys: str) -> "Args":
         unwanted = [found for key in keys if (found := self.strings.find(key)) >= 0]
 
-        def stripped(block: ArgBlock) -> ArgBlock:
-            if not np.isin(block.distinct_tags >> 3, unwanted).any():
+        def stripped(part: ArgBlock | DeferredBlock) -> ArgBlock:
+            block = _block_of(part)
+            if block.key_ids.isdisjoint(unwanted):
                 return block
             kept = ~np.isin(block.tags >> 3, unwanted)
             offsets = np.concatenate([[0], np.cumsum(kept)])[block.offsets]
             return ArgBlock(block.sets, offsets, block.tags[kept], block.values[kept])
 
-        # A deferred block that would lose all of its keys need never be worked out.
-        parts = (p for p in self.parts if isinstance(p, ArgBlock) or set(p.keys) - set(keys))
-        kept = replace(self, parts=tuple(parts))
-        return replace(kept, parts=kept._changed(stripped)) if unwanted else self
+        parts: list[ArgBlock | DeferredBlock] = []
+        for part in self.parts if unwanted else ():
+            if isinstance(part, ArgBlock):
+                had = list(map(self.strings.get, sorted(part.key_ids)))
+            else:
+                had = list(part.keys)
+            left = [key for key in had if key not in keys]
+            if left == had:
+                parts.append(part)
+            elif left:  # the rows are copied only for one who wants them all
+                parts.append(DeferredBlock(left, partial(stripped, part), _readable(part)))
+        return replace(self, parts=tuple(parts)) if unwanted else self
 
     def with_texts(self, changed: Callable[[Array], Array]) -> "Args":
         """`changed` takes the string ids of text values, and gives those that replace them."""
@@ -261,8 +354,7 @@ class Args:
 
     def take(self, indices: Array) -> "Args":
         """The args of these slices, in this order. Index -1 gives a slice with none."""
-        parts = self._changed(lambda b: replace(b, sets=np.append(b.sets, np.int32(-1))[indices]))
-        return Args(self.strings, len(indices), parts)
+        return Args(self.strings, len(indices), self._changed(partial(_taken, indices)))
 
     def rows(self) -> tuple[Array, Array, Array]:
         """Slice, tag and value of every arg, by slice."""
@@ -291,7 +383,7 @@ class Args:
         def placed(first: int, block: ArgBlock) -> ArgBlock:
             sets = np.full(total, -1, np.int32)
             sets[first : first + len(block.sets)] = block.sets
-            return replace(block, sets=sets)
+            return block.with_sets(sets)
 
         blocks: list[ArgBlock | DeferredBlock] = []
         for part in parts:
@@ -304,10 +396,24 @@ class Args:
     ) -> tuple[ArgBlock | DeferredBlock, ...]:
         """Each block after a change. A deferred one stays deferred."""
 
-        def later(part: DeferredBlock) -> DeferredBlock:
-            return DeferredBlock(part.keys, lambda: change(part.block))
+        def later(part: ArgBlock | DeferredBlock, keys: Sequence[str]) -> DeferredBlock:
+            superset = None if (read := _readable(part)) is part else later(read, keys)
+            return DeferredBlock(keys, lambda: change(_block_of(part)), superset)
 
-        return tuple(change(p) if isinstance(p, ArgBlock) else later(p) for p in self.parts)
+        return tuple(change(p) if isinstance(p, ArgBlock) else later(p, p.keys) for p in self.parts)
+
+
+def _taken(indices: Array, block: ArgBlock) -> ArgBlock:
+    if not len(block.sets):
+        return block.with_sets(np.full(len(indices), -1, np.int32))
+    sets = block.sets[indices]
+    sets[indices < 0] = -1
+    return block.with_sets(sets)
+
+
+def _readable(part: ArgBlock | DeferredBlock) -> ArgBlock | DeferredBlock:
+    """The cheapest block that has the part's columns."""
+    return part if isinstance(part, ArgBlock) else part.superset or part
 
 
 def _block_of(part: ArgBlock | DeferredBlock) -> ArgBlock:

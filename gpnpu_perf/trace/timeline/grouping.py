@@ -9,7 +9,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from gpnpu_perf.trace.timeline import Args, Array, Column, Kind, Timeline
+from gpnpu_perf.trace.timeline import Array, Column, Kind, Timeline
+from gpnpu_perf.trace.timeline.args import SparseColumn
 from gpnpu_perf.trace.timeline.layout import by_start
 from gpnpu_perf.trace.timeline.loops.search import count_up_to
 
@@ -52,14 +53,14 @@ def group_slices(
     A group's dict has `name`, and those of the keys that its slices have.
     """
     strings, args = timeline.strings, timeline.args
-    blocks = tuple(args.blocks_with(*keys))
+    blocks = [block for block, _ in args.blocks_with(*keys)]
     # First pass: slices with the same name and the same stored sets of args are surely equal.
     columns = [timeline.slices.name[rows]] * by_name + [block.sets[rows] for block in blocks]
     columns.sort(key=lambda column: -int(column.max(initial=0)))  # the finest first spares a sort
     same_sets, examples = factorize_rows(columns or [np.zeros(len(rows), np.int8)])
     # Second pass: read the args of one example each, and merge those with equal values.
-    example_args = Args(strings, args.count, blocks).take(rows[examples])
-    values = {key: example_args.column(key) for key in keys if args.has(key)}
+    keys = list(filter(args.has, dict.fromkeys(keys)))
+    values = dict(zip(keys, args.columns(*keys, rows=rows[examples]), strict=True))
     if by_name:
         values["name"] = Column.of_texts(timeline.slices.name[rows[examples]])
     columns = [part for c in values.values() for part in (c.kinds, np.where(c.kinds, c.values, 0))]
@@ -136,13 +137,13 @@ def spread(timeline: Timeline, rows: Array, values: Array) -> Array:
     return whole
 
 
-def integers_at(timeline: Timeline, rows: Array, values: Array) -> Column:
+def integers_at(rows: Array, values: Array) -> SparseColumn:
     """An arg that those of `rows` have whose value is 0 or more."""
-    return Column.of_integers(whole := spread(timeline, rows, values), whole >= 0)
+    return SparseColumn(rows, Column.of_integers(values, values >= 0))
 
 
-def texts_at(timeline: Timeline, rows: Array, string_ids: Array) -> Column:
-    return Column.of_texts(spread(timeline, rows, string_ids))
+def texts_at(rows: Array, string_ids: Array) -> SparseColumn:
+    return SparseColumn(rows, Column.of_texts(string_ids))
 
 
 def look_up(keys: Array, known: Array) -> Array:

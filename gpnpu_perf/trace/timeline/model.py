@@ -1,6 +1,6 @@
 """The columnar model that every reader, the simulator and every writer share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from fractions import Fraction
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.common.threads import side_by_side
-from gpnpu_perf.trace.timeline.args import Args, Array, Column
+from gpnpu_perf.trace.timeline.args import Args, Array, NewArgs
 from gpnpu_perf.trace.timeline.loops.strings import StringPool
 
 Unit = Literal["cycle", "ps", "ns"]
@@ -247,12 +247,10 @@ class Timeline(Shown):
                 return True
         return False
 
-    def with_args(self, columns: Mapping[str, Column]) -> "Timeline":
+    def with_args(self, columns: NewArgs) -> "Timeline":
         return replace(self, args=self.args.with_columns(columns))
 
-    def with_deferred_args(
-        self, keys: Sequence[str], make: Callable[[], Mapping[str, Column]]
-    ) -> "Timeline":
+    def with_deferred_args(self, keys: Sequence[str], make: Callable[[], NewArgs]) -> "Timeline":
         """Add args that `make` works out only if a query or a writer reads one of them."""
         return replace(self, args=self.args.with_deferred(keys, make))
 

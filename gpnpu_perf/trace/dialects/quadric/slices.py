@@ -28,7 +28,6 @@ from gpnpu_perf.trace.dialects.quadric.transfers import CYCLE_ARGS, Queues
 from gpnpu_perf.trace.graph.gpnpu import CAUSES, CONTENDED, ON_MACS, causes_of, with_contention
 from gpnpu_perf.trace.graph.in_order import WaitKind
 from gpnpu_perf.trace.timeline import Args, Array, Column, Lane, Role, Slices, Timeline, is_transfer
-from gpnpu_perf.trace.timeline.args import DeferredBlock
 from gpnpu_perf.trace.timeline.grouping import factorize
 
 _INSTRUCTIONS = {
@@ -63,7 +62,8 @@ def as_ours(timeline: Timeline, engine: Array, queues: Queues, slots: int | None
     waits, (pc, began_as) = waits_of(slices, queues, blocked), instructions
     program = cache(partial(program_of, slices, queues, blocked, waits, began_as, pc))
 
-    recorded = replace(timeline, args=_without_cycle_args(timeline.args))
+    # The cycle args hold the enqueue times, which are no longer the slices'.
+    recorded = replace(timeline, args=timeline.args.without(*CYCLE_ARGS))
     timeline = recorded.with_deferred_args(_TRANSFER_ARGS, partial(_transfer_args, slices, queues))
     timeline = timeline.with_deferred_args(
         _STEP_ARGS, lambda: _step_args(recorded, engine, queues, waits, program(), pc)
@@ -95,16 +95,6 @@ def _instructions(timeline: Timeline, engine: Array) -> tuple[Array, Array]:
     pc, given = np.full(len(engine), -1), ids_in(timeline, arg_for(timeline, "pc"))
     pc[given.owner] = given.value
     return pc, first_halves(timeline.slices, engine, pc)
-
-
-def _without_cycle_args(args: Args) -> Args:
-    """They hold the enqueue times, which are no longer the slices'."""
-
-    def later(alone: Args) -> DeferredBlock:
-        keys = [key for key in alone.keys() if key not in CYCLE_ARGS]  # noqa: SIM118
-        return DeferredBlock(keys, lambda: alone.without(*CYCLE_ARGS).blocks[0])
-
-    return replace(args, parts=tuple(later(replace(args, parts=(block,))) for block in args.parts))
 
 
 def _transfer_args(slices: Slices, queues: Queues) -> dict[str, Column]:

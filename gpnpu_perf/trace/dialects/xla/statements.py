@@ -9,7 +9,7 @@ from gpnpu_perf.trace.capture.host import HostEvents, HostKind
 from gpnpu_perf.trace.dialects.xla.clock import host_events_of
 from gpnpu_perf.trace.dialects.xla.hlo import Op
 from gpnpu_perf.trace.dialects.xla.names import PATTERNS
-from gpnpu_perf.trace.timeline import UNFINISHED, Column, Role, Timeline
+from gpnpu_perf.trace.timeline import UNFINISHED, Column, NewArgs, Role, Timeline
 from gpnpu_perf.trace.timeline.grouping import factorize, group_slices, integers_at, texts_at
 
 _OF_COLLECTIVES = (collectives.IDENTITY, collectives.INPUT_BYTES, collectives.GROUP_SIZE)
@@ -30,15 +30,15 @@ def with_host_side(timeline: Timeline) -> Timeline:
     return memory.with_allocations(stated, _memory_events)
 
 
-def _runs(timeline: Timeline) -> dict[str, Column]:
+def _runs(timeline: Timeline) -> NewArgs:
     calls = HostEvents(timeline).module_calls
     launch = host_events_of(timeline, calls, PATTERNS.tpu_launch)
     calls, launch = calls[launch >= 0], launch[launch >= 0]
     number = host.capture_number(timeline) + 1 + factorize(launch)[0]
-    return {host.RUN: integers_at(timeline, np.append(calls, launch), np.tile(number, 2))}
+    return {host.RUN: integers_at(np.append(calls, launch), np.tile(number, 2))}
 
 
-def _collectives(timeline: Timeline) -> dict[str, Column]:
+def _collectives(timeline: Timeline) -> NewArgs:
     rows = np.flatnonzero(timeline.slices.role == Role.COLLECTIVE)
     if not len(rows):
         return {}
@@ -57,11 +57,11 @@ def _collectives(timeline: Timeline) -> dict[str, Column]:
         )
 
     identity, *counts = np.array(list(map(stated, ops)), np.int64)[group].T
-    made = [texts_at(timeline, rows, identity), *(integers_at(timeline, rows, n) for n in counts)]
+    made = [texts_at(rows, identity), *(integers_at(rows, n) for n in counts)]
     return dict(zip(_OF_COLLECTIVES, made, strict=True))
 
 
-def _user_sources(timeline: Timeline) -> dict[str, Column]:
+def _user_sources(timeline: Timeline) -> NewArgs:
     """The innermost frame outside installed packages, or else XLA's own choice."""
     rows = np.flatnonzero(timeline.slices.core >= 0)
     group, groups = group_slices(timeline, rows, ("source", "source_stack"), by_name=False)
@@ -74,10 +74,10 @@ def _user_sources(timeline: Timeline) -> dict[str, Column]:
         return source or None
 
     lines = timeline.strings.intern_all(map(line, groups))[group]
-    return {host.USER_SOURCE: texts_at(timeline, rows, lines)}
+    return {host.USER_SOURCE: texts_at(rows, lines)}
 
 
-def _host_kinds(timeline: Timeline) -> dict[str, Column]:
+def _host_kinds(timeline: Timeline) -> NewArgs:
     events = HostEvents(timeline)
     slices, groups = events.slices, map(timeline.group_of, range(len(timeline.lanes)))
     on_device = np.array([PATTERNS.host_plane not in group for group in groups], bool)
@@ -98,7 +98,7 @@ def _host_kinds(timeline: Timeline) -> dict[str, Column]:
     return {host.KIND: Column.of_texts(names[kind])}
 
 
-def _scopes(timeline: Timeline) -> dict[str, Column]:
+def _scopes(timeline: Timeline) -> NewArgs:
     """Each op's place in the program, as in `jit(step)/layer0/dot_general`."""
     work = HostEvents(timeline).work
     group, groups = group_slices(timeline, work, PATTERNS.scope_stats, by_name=False)
@@ -109,7 +109,7 @@ def _scopes(timeline: Timeline) -> dict[str, Column]:
         return next((text for text in found if text and text != PATTERNS.placeholder_scope), None)
 
     scopes = timeline.strings.intern_all(map(scope, groups))[group]
-    return {host.HOST_OP: texts_at(timeline, work, scopes)}
+    return {host.HOST_OP: texts_at(work, scopes)}
 
 
 def _memory_events(timeline: Timeline) -> memory.Events | None:

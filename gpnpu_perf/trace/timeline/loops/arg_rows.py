@@ -18,8 +18,27 @@ class BlockReader:
             for row in range(len(tags)):
                 present[tags[row]] = 1
 
+    def mark_keys(
+        self, bit_of_key: cython.const[cython.uint][::1], marks: cython.uint[::1], stretch: tuple
+    ):
+        """Give each set in the stretch the bits of its keys."""
+        offsets: cython.const[cython.longlong][::1] = self.offsets
+        tags: cython.const[cython.int][::1] = self.tags
+        arg_set: cython.Py_ssize_t
+        row: cython.Py_ssize_t
+        first: cython.Py_ssize_t = stretch[0]
+        stop: cython.Py_ssize_t = stretch[1]
+        with cython.nogil:
+            for arg_set in range(first, stop):
+                bits: cython.uint = 0
+                for row in range(offsets[arg_set], offsets[arg_set + 1]):
+                    bits |= bit_of_key[tags[row] >> 3]
+                marks[arg_set] = bits
+
     def pick(
         self,
+        marks: cython.const[cython.uint][::1],
+        wanted_bits: cython.uint,
         column_of_key: cython.const[cython.int][::1],
         kinds: cython.schar[::1],
         values: cython.longlong[::1],
@@ -39,13 +58,44 @@ class BlockReader:
         with cython.nogil:
             for index in range(first, stop):
                 arg_set: cython.int = sets[index]
-                if arg_set < 0:
+                if arg_set < 0 or not marks[arg_set] & wanted_bits:
                     continue
                 for row in range(offsets[arg_set], offsets[arg_set + 1]):
                     column: cython.Py_ssize_t = column_of_key[tags[row] >> 3]
                     if column >= 0:
                         kinds[column * len(sets) + index] = tags[row] & 7
                         values[column * len(sets) + index] = self.values[row]
+
+
+def count_args(
+    owners: cython.const[cython.longlong][::1],
+    kinds: cython.const[cython.schar][::1],
+    counts: cython.longlong[::1],
+):
+    """Add 1 to the count of each owner that has a value."""
+    at: cython.Py_ssize_t
+    with cython.nogil:
+        for at in range(len(owners)):
+            counts[owners[at]] += kinds[at] != 0
+
+
+def place_args(
+    key: cython.int,
+    owners: cython.const[cython.longlong][::1],
+    kinds: cython.const[cython.schar][::1],
+    given: cython.const[cython.longlong][::1],
+    next_row: cython.longlong[::1],
+    tags: cython.int[::1],
+    values: cython.longlong[::1],
+):
+    """Write each value to its owner's next row."""
+    at: cython.Py_ssize_t
+    with cython.nogil:
+        for at in range(len(owners)):
+            if kinds[at]:
+                row: cython.longlong = next_row[owners[at]]
+                tags[row], values[row] = key << 3 | kinds[at], given[at]
+                next_row[owners[at]] = row + 1
 
 
 class ArgCursor:
