@@ -1,5 +1,6 @@
 """Other producers' files: we must see in them what real trace_processor sees."""
 
+import gc
 import os
 import subprocess
 from collections import Counter
@@ -7,6 +8,7 @@ from collections import Counter
 import pytest
 
 import gpnpu_perf as gp
+from gpnpu_perf.trace.formats.loops.events import EventTable
 from tests.support import foreign, tools, trace_processor
 
 COUNTS = """SELECT (SELECT count(*) FROM slice) AS slices,
@@ -100,3 +102,14 @@ def test_packets_that_we_do_not_model_are_counted(cli, tmp_path):
     (path := tmp_path / "system.pb").write_bytes(out.bytes())
     notice = "ftrace_events packets, which only --engine trace_processor reads: 3"
     assert notice in cli("query", "SELECT 1", path).err
+
+
+def test_a_protobufs_raw_events_are_freed_without_the_garbage_collector(trace_of):
+    path = trace_of()
+    gc.collect()
+    gc.disable()
+    try:
+        gp.read_trace(path)
+        assert not [each for each in gc.get_objects() if isinstance(each, EventTable)]
+    finally:
+        gc.enable()

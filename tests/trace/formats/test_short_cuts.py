@@ -71,3 +71,28 @@ def test_json_values_that_repeat_among_more_than_are_remembered(tmp_path):
     trace = Trace(packet=[{"timestamp": 1, "track_event": event}])
     (path := tmp_path / "trace.pb").write_bytes(trace.SerializeToString())
     assert list(args_of(path)[0].values()) == values
+
+
+def test_ids_that_share_their_low_bits_or_are_defined_again(tmp_path):
+    rng, ids = random.Random(0), [1, 2, 257, 4097, 2**40 + 1, 2**64 - 1]
+    packets = [{"track_descriptor": {"uuid": uuid, "name": str(uuid)}} for uuid in ids]
+    texts, wanted = {}, []
+    for time in range(400):
+        sequence, iid, uuid = rng.choice([1, 2]), rng.choice(ids), rng.choice(ids)
+        key = rng.choice([1, 2])
+        packet = {"timestamp": time, "trusted_packet_sequence_id": sequence}
+        interned = {"debug_annotation_names": [{"iid": key, "name": f"key {key}"}]}
+        if (sequence, iid) not in texts or rng.random() < 0.2:
+            texts[sequence, iid] = time
+            interned["event_names"] = [{"iid": iid, "name": f"name {time}"}]
+            interned["debug_annotation_string_values"] = [{"iid": iid, "str": b"%d" % time}]
+        annotations = [{"name_iid": key, "string_value_iid": iid}]
+        event = {"type": 3, "track_uuid": uuid, "name_iid": iid, "debug_annotations": annotations}
+        packets.append(packet | {"interned_data": interned, "track_event": event})
+        defined_at = texts[sequence, iid]
+        wanted.append((str(uuid), f"name {defined_at}", {f"key {key}": str(defined_at)}))
+    (path := tmp_path / "trace.pb").write_bytes(Trace(packet=packets).SerializeToString())
+    timeline = gp.read_trace(path)
+    lanes = [timeline.lanes[lane].name for lane in timeline.slices.lane]
+    names = map(timeline.strings.get, timeline.slices.name)
+    assert list(zip(lanes, names, args_of(path), strict=True)) == wanted

@@ -64,11 +64,15 @@ def pair_in_batches(events: EventTable) -> bool:
     if max(map(events.strings.find, _OF_PYTORCH)) < 0:
         return False
     phase, time, track = events.phase.array(), events.time.array(), events.track.array()
-    edges = np.flatnonzero(phase <= CODES.end)
+    is_edge = phase <= CODES.end
+    until_last = time[: len(time) - np.argmax(is_edge[::-1])] if is_edge.any() else time[:0]
+    if (until_last[:-1] <= until_last[1:]).all():  # as in our own files, which need no more passes
+        return False
+    edges = np.flatnonzero(is_edge)
     is_end = phase[edges] == CODES.end
     begins, ends = edges[~is_end], edges[is_end]
     runs = np.diff(np.flatnonzero(np.diff(is_end, prepend=True, append=False)))
-    if not len(edges) or is_end[0] or not is_end[-1] or (runs[::2] != runs[1::2]).any():
+    if is_end[0] or not is_end[-1] or (runs[::2] != runs[1::2]).any():
         return False
     # A writer that nests its events never ends a slice before one that it has already begun.
     firsts = np.cumsum(runs[::2]) - runs[::2]

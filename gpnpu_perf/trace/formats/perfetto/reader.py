@@ -31,6 +31,7 @@ from gpnpu_perf.trace.formats.loops.events import CODES, GPU_QUEUE, EventTable, 
 from gpnpu_perf.trace.formats.loops.wire import CutShort, Wire
 from gpnpu_perf.trace.formats.perfetto import PACKET_START, gpu_work
 from gpnpu_perf.trace.formats.perfetto.loops.scan import PerfettoScanner, Sequence
+from gpnpu_perf.trace.formats.perfetto.loops.stages import Stages
 from gpnpu_perf.trace.formats.perfetto.tracks import Tracks, text_of
 from gpnpu_perf.trace.formats.source import Feed, Source
 from gpnpu_perf.trace.timeline import Array, Kind, Lane, Timeline
@@ -44,7 +45,7 @@ from gpnpu_perf.trace.timeline import Array, Kind, Lane, Timeline
 
 
 _LEAST_SHARE_BYTES = 16 << 20
-_SKIM_COST = 0.3  # beside that of reading. Each share is so much shorter than the one before
+_SKIM_COST = 0.2  # beside that of reading. Each share is so much shorter than the one before
 _NewScanner = Callable[[Source], PerfettoScanner]
 
 
@@ -247,6 +248,7 @@ class _Reader:
         self.source, self.tracks, self.clocks = source, Tracks(), Clocks()
         self.scanner = PerfettoScanner(source.size, self.handle, self.tracks.pid_of)
         self.unmodelled: Counter[int] = Counter()
+        self.gpu_of_lane: dict[int, int] = {}
         self.inflating = self.has_overflowed = False
 
     def handle(self, sequence: Sequence, field: int, payload: bytes) -> None:
@@ -302,28 +304,8 @@ class _Reader:
         self.source.trace_processor_loses_slices |= self.clocks.has_unrelated
         del self.scanner  # it refers back to us, and that cycle would keep every event in memory
         self.source.counts["events left on a clock that no snapshot relates"] += stranded
-        keys, queues = events.tracks.keys().tolist(), list(stages.queues)
-        gpu_of_lane: dict[int, int] = {}
-
-        def lane_of(track: int) -> int:
-            kind, first, second = keys[track]
-            if kind == CODES.uuid:
-                return tracks.lane_of(first)
-            if kind == GPU_QUEUE:
-                gpu, queue, text = queues[first]
-                name = events.strings.get(
-                    text if text >= 0 else stages.listed_queues.get(queue, -1)
-                )
-                gpu = max(gpu, 0)
-                lane = gpu_work.queue_lane(tree, gpu, name or f"Unknown GPU Queue {queue}", first)
-                gpu_of_lane[lane] = gpu
-                return lane
-            if kind == CODES.thread_counter:
-                thread, name = lane_of(first), events.strings.get(second)
-                counter = Lane(name, tree.lanes[thread].process, thread, is_counter=True)
-                return tree.lane((kind, thread, name), counter)
-            return tree.of_track(kind, first, second, events.strings)
-
+        keys = events.tracks.keys().tolist()
+        lane_of = partial(self._lane_of, events, stages, keys, list(stages.queues))
         lane_of_track = np.zeros(len(keys), np.int32)
         for track in events.tracks_in_use():
             lane_of_track[track] = lane_of(track)
@@ -347,16 +329,42 @@ class _Reader:
         if gpu_work.pair_in_batches(events):
             self.source.differences["PyTorch's begins and ends are paired as they are listed"] += 1
         timeline = tracks.named_by_first_slice(assemble(self.source, events, tree, lane_of_track))
-        return self._with_gpu_work(timeline, gpu_of_lane)
+        return self._with_gpu_work(timeline)
 
-    def _with_gpu_work(self, timeline: Timeline, gpu_of_lane: dict[int, int]) -> Timeline:
+    def _lane_of(
+        self,
+        events: EventTable,
+        stages: Stages,
+        keys: list[list[int]],
+        queues: list[tuple[int, int, int]],
+        track: int,
+    ) -> int:
+        """A closure that called itself would be a cycle, and keep every event in memory."""
+        tree, (kind, first, second) = self.tracks.tree, keys[track]
+        if kind == CODES.uuid:
+            return self.tracks.lane_of(first)
+        if kind == GPU_QUEUE:
+            gpu, queue, text = queues[first]
+            name = events.strings.get(text if text >= 0 else stages.listed_queues.get(queue, -1))
+            gpu = max(gpu, 0)
+            lane = gpu_work.queue_lane(tree, gpu, name or f"Unknown GPU Queue {queue}", first)
+            self.gpu_of_lane[lane] = gpu
+            return lane
+        if kind == CODES.thread_counter:
+            thread = self._lane_of(events, stages, keys, queues, first)
+            name = events.strings.get(second)
+            counter = Lane(name, tree.lanes[thread].process, thread, is_counter=True)
+            return tree.lane((kind, thread, name), counter)
+        return tree.of_track(kind, first, second, events.strings)
+
+    def _with_gpu_work(self, timeline: Timeline) -> Timeline:
         source, tree = self.source, self.tracks.tree
         if self.has_overflowed and timeline.args.has("corr_id"):
             # Other producers use a ring buffer on purpose. rocprofv3 writes its kernels last.
             source.lose("rocprofv3's buffer was full, so raise its --perfetto-buffer-size")
-        if gpu_of_lane:
+        if self.gpu_of_lane:
             source.differences["GPU stages have other tracks, args and categories"] += 1
-            return gpu_work.with_render_stages(timeline, tree, gpu_of_lane)
+            return gpu_work.with_render_stages(timeline, tree, self.gpu_of_lane)
         if not gpu_work.is_rocprof(timeline):
             return timeline
         source.differences["rocprofv3's slices have other tracks and categories"] += 1

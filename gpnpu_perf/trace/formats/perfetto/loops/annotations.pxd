@@ -18,13 +18,14 @@ cdef class Annotations:
     cdef int key, kind
     cdef long long value
     cdef int read_interned(self, Py_ssize_t at, Py_ssize_t stop) except -1 nogil
-    cdef int text_of(self, int table, long long iid) except -2 nogil
+    cdef inline int text_of(self, int table, long long iid) except -2 nogil
+    cdef int look_up(self, int table, long long iid) except -2 nogil
     cdef int inline_text(self, Py_ssize_t stop) except -1 nogil
     cdef int add(self, Py_ssize_t at, Py_ssize_t stop) except -1 nogil
-    cdef bint read_usual(self, Py_ssize_t at, Py_ssize_t stop) except -1 nogil
+    cdef Py_ssize_t add_usual(self, Py_ssize_t at, Py_ssize_t stop) except -1 nogil
     cdef int read(self, Py_ssize_t at, Py_ssize_t stop, int depth) except -1 nogil
-    cdef int read_json(self, Py_ssize_t stop) except -1 nogil
-    cdef int parse_json(self, Py_ssize_t stop) except -1 with gil
+    cdef int read_json(self, Py_ssize_t at, Py_ssize_t stop) except -1 nogil
+    cdef int parse_json(self, Py_ssize_t at, Py_ssize_t stop) except -1 with gil
     cdef int forget_json(self) except -1 with gil
     cdef int read_entries(self, Py_ssize_t at, Py_ssize_t stop, int number, int depth) except -1 with gil
     cdef int read_nested_value(self, Py_ssize_t at, Py_ssize_t stop, int depth) except -1 with gil

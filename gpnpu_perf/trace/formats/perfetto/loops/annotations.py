@@ -17,8 +17,43 @@ else:
     from gpnpu_perf.trace.timeline.loops.buffers import Bytes, Int32s, KeyTable
     from gpnpu_perf.trace.timeline.loops.strings import StringPool
 
-_RECENT = cython.declare(cython.int, 4096)
 _MOST_JSON_BYTES = cython.declare(cython.int, 4 << 20)  # that are remembered as they were written
+_UNREADABLE = cython.declare(str, "args with no name or no readable value skipped")
+# Tags, which are a field's number << 3 | its wire type.
+_ANNOTATION = cython.declare(cython.int, fields.TrackEvent_debug_annotations << 3 | 2)
+_NAME = cython.declare(cython.int, fields.DebugAnnotation_name_iid << 3)
+_INTEGER = cython.declare(cython.int, fields.DebugAnnotation_int_value << 3)
+_TEXT = cython.declare(cython.int, fields.DebugAnnotation_string_value_iid << 3)  # takes two bytes
+_JSON = cython.declare(cython.int, fields.DebugAnnotation_legacy_json_value << 3 | 2)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _place_among_recent(table: cython.int, iid: cython.longlong) -> cython.Py_ssize_t:
+    """Each of the four tables has places of its own."""
+    part: cython.int = table if table <= fields.InternedData_debug_annotation_names else 0
+    return 3 * (part << 12 | iid & 0xFFF)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _only_varint(
+    raw: cython.p_const_uchar, at: cython.Py_ssize_t, stop: cython.Py_ssize_t
+) -> cython.longlong:
+    """The number that fills these bytes, if it is one of up to 63 bits. Otherwise -1."""
+    if not 0 < stop - at <= 9 or raw[stop - 1] >= 0x80:
+        return -1
+    value: cython.longlong = raw[stop - 1]
+    while stop - 1 > at:
+        stop -= 1
+        if raw[stop - 1] < 0x80:  # the number ends there, and another field follows
+            return -1
+        value = value << 7 | raw[stop - 1] - 0x80
+    return value
 
 
 class Annotations:
@@ -28,7 +63,7 @@ class Annotations:
         self.events, self.wire, self.generation = events, None, 0
         self.interned, self.interned_text, self.scratch = KeyTable(), Int32s(), Bytes()
         self.key = self.kind = self.value = 0
-        self.recent = memoryview(np.full(3 * _RECENT, -1, np.int64))
+        self.recent = memoryview(np.full(3 * 4 << 12, -1, np.int64))
         self.forget_json()
 
     def read_interned(self, at, stop):
@@ -58,58 +93,76 @@ class Annotations:
             if index == self.interned_text.size:
                 self.interned_text.push(text)
             self.interned_text.items[index] = text
+            self.look_up(table, iid)  # its earlier text may be among the recent ones
         return has_others
 
     def text_of(self, table, iid):
         """`table` is a field of InternedData. Returns a string id, or -1."""
         # Hashing each id costs a fifth of the scan, so recent ones are kept by their low bits.
-        scope: cython.longlong = cython.cast(cython.longlong, self.generation) << 5 | table
-        at: cython.Py_ssize_t = 3 * (((iid & 0xFFFF) << 2 ^ scope) & (_RECENT - 1))
-        if self.recent[at] != scope or self.recent[at + 1] != iid:
-            index: cython.int = self.interned.find(self.generation, table, iid)
-            if index < 0:
-                self.events.skip("names lost because their interned text is missing")
-                return -1
-            self.recent[at], self.recent[at + 1], self.recent[at + 2] = scope, iid, index
-        return self.interned_text.items[self.recent[at + 2]]
+        at: cython.Py_ssize_t = _place_among_recent(table, iid)
+        if self.recent[at] == iid and self.recent[at + 1] == self.generation:
+            return self.recent[at + 2]
+        return self.look_up(table, iid)
+
+    def look_up(self, table, iid):
+        index: cython.int = self.interned.find(self.generation, table, iid)
+        if index < 0:
+            self.events.skip("names lost because their interned text is missing")
+            return -1
+        at: cython.Py_ssize_t = _place_among_recent(table, iid)
+        self.recent[at], self.recent[at + 1] = iid, self.generation
+        self.recent[at + 2] = self.interned_text.items[index]
+        return self.recent[at + 2]
 
     def inline_text(self, stop):
         return self.events.strings.intern_raw(self.wire.raw, self.wire.start, stop)
 
     def add(self, at, stop):
-        if not self.read_usual(at, stop):
-            self.read(at, stop, 0)
+        self.read(at, stop, 0)
         if self.key < 0 or self.kind == 0:
-            return self.events.skip("args with no name or no readable value skipped")
+            return self.events.skip(_UNREADABLE)
         return self.events.add_arg(self.key, self.kind, self.value)
 
-    def read_usual(self, at, stop):
-        """`read`, if it is just an interned name and then an integer or an interned text."""
+    def add_usual(self, at, stop):
+        """`add` for a track event's next fields, while each is a short annotation with an interned
+        name and then one value. Returns where they end. Most bytes of a trace are read here.
+        """
         raw: cython.p_const_uchar = self.wire.raw
-        if stop - at < 4 or raw[at] != fields.DebugAnnotation_name_iid << 3 or raw[at + 1] >= 0x80:
-            return False
-        # The text's tag takes two bytes.
-        tag: cython.int = (
-            raw[at + 2] if raw[at + 2] < 0x80 else raw[at + 2] - 0x80 | raw[at + 3] << 7
-        )
-        is_text: cython.bint = tag == fields.DebugAnnotation_string_value_iid << 3
-        first: cython.Py_ssize_t = at + 3 + (raw[at + 2] >> 7)
-        if not (is_text or tag == fields.DebugAnnotation_int_value << 3):
-            return False
-        if not 0 < stop - first < 9 or raw[stop - 1] >= 0x80:
-            return False
-        value: cython.longlong = raw[stop - 1]
-        while stop - 1 > first:
-            stop -= 1
-            if raw[stop - 1] < 0x80:  # the number ends there, and another field follows
-                return False
-            value = value << 7 | raw[stop - 1] - 0x80
-        self.key = self.text_of(fields.InternedData_debug_annotation_names, raw[at + 1])
-        self.kind, self.value = codes.INT, value
-        if is_text:
-            self.value = self.text_of(fields.InternedData_debug_annotation_string_values, value)
-            self.kind = codes.TEXT if self.value >= 0 else 0
-        return True
+        row: cython.Py_ssize_t = self.events.arg_tags.size
+        room: cython.Py_ssize_t = len(self.events.arg_tags.items)
+        while stop - at >= 6 and raw[at] == _ANNOTATION and raw[at + 2] == _NAME and row < room:
+            end: cython.Py_ssize_t = at + 2 + raw[at + 1]
+            if (raw[at + 1] | raw[at + 3]) >= 0x80 or not at + 6 <= end <= stop:
+                break
+            tag: cython.int = raw[at + 4]
+            first: cython.Py_ssize_t = at + 5
+            kind: cython.int = codes.INT
+            value: cython.longlong = 0
+            if tag == _TEXT & 0x7F | 0x80 and raw[first] == _TEXT >> 7:
+                kind, first = codes.TEXT, first + 1
+            if tag == _INTEGER or kind == codes.TEXT:
+                value = _only_varint(raw, first, end)
+                if value < 0:
+                    break
+            elif tag == _JSON and raw[first] == end - first - 1:
+                kind = codes.JSON
+            else:
+                break
+            key: cython.int = self.text_of(fields.InternedData_debug_annotation_names, raw[at + 3])
+            if kind == codes.TEXT:
+                value = self.text_of(fields.InternedData_debug_annotation_string_values, value)
+            elif kind == codes.JSON:
+                self.read_json(first + 1, end)
+                kind, value = self.kind, self.value
+            if key < 0 or value < 0:
+                self.events.skip(_UNREADABLE)
+            else:
+                self.events.arg_tags.items[row] = key << 3 | kind
+                self.events.arg_values.items[row] = value
+                row += 1
+            at = end
+        self.events.arg_tags.size = self.events.arg_values.size = row
+        return at
 
     def read(self, at, stop, depth):
         first: cython.Py_ssize_t = at
@@ -140,7 +193,7 @@ class Annotations:
             elif number == fields.DebugAnnotation_pointer_value:
                 self.kind, self.value = codes.POINTER, value
             elif number == fields.DebugAnnotation_legacy_json_value:
-                self.read_json(at)
+                self.read_json(self.wire.start, at)
             elif number == fields.DebugAnnotation_nested_value:
                 self.read_nested_value(self.wire.start, at, depth + 1)
             elif (
@@ -153,23 +206,26 @@ class Annotations:
         self.key = key
         return 0
 
-    def read_json(self, stop):
+    def read_json(self, at, stop):
         """Values such as shapes repeat, so each distinct one is parsed once."""
         if self.written_json.text.size > _MOST_JSON_BYTES:
             self.forget_json()
-        known: cython.int = self.written_json.intern_raw(self.wire.raw, self.wire.start, stop)
+        known: cython.int = self.written_json.intern_raw(self.wire.raw, at, stop)
         if known == self.parsed_json.size:
-            self.parse_json(stop)
+            self.parse_json(at, stop)
         self.kind = self.parsed_json.items[known] & 7
         self.value = self.parsed_json.items[known] >> 3
         return 0
 
-    def parse_json(self, stop):
-        text: bytes = strict_json(self.wire.data[self.wire.start : stop])
+    def parse_json(self, at, stop):
+        text: bytes = strict_json(self.wire.data[at:stop])
         if text is not None:
             self.set_json(text)
         else:
-            self.kind, self.value = codes.TEXT, self.inline_text(stop)
+            self.kind, self.value = (
+                codes.TEXT,
+                self.events.strings.intern_raw(self.wire.raw, at, stop),
+            )
         return self.parsed_json.push(self.value << 3 | self.kind)
 
     def forget_json(self):

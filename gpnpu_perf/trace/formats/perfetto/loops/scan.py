@@ -4,6 +4,7 @@ The usual packets are read without the GIL. A method marked `with_gil` takes it 
 """
 
 import cython
+import numpy as np
 
 from gpnpu_perf.trace.formats.loops.events import Malformed
 from gpnpu_perf.trace.formats.loops.wire import CutShort, first_byte_of
@@ -32,6 +33,7 @@ index = cython.typedef(cython.Py_ssize_t)
 
 _MAX_NS = cython.declare(i64, 1 << 62)
 _GPU_CORRELATION = cython.declare(i32, 3000)  # an extension of TrackEvent
+_RECENT_TRACKS = cython.declare(i32, 256)
 _PACKET_START = first_byte_of(fields.Trace_packet)
 _LINK_OF_DIRECTION = {
     fields.FLOW_IN: codes.LINK_END,
@@ -47,6 +49,38 @@ _LINK_OF_DIRECTION = {
 def _plus(base: i64, count: i64, unit: i64) -> i64:
     """base + count × unit, wrapping as 64 bits do."""
     return signed64(cython.cast(u64, base) + cython.cast(u64, count) * cython.cast(u64, unit))
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _usual_field(wire: Wire, at: index, stop: index) -> index:
+    """`Wire.field` for a sound field with a one-byte tag and a varint, or else 0.
+
+    It is here, and raises nothing, so that the C compiler inlines it. `at` must be below `stop`.
+    """
+    raw: cython.p_const_uchar = wire.raw
+    tag: i32 = raw[at]
+    if tag < 8 or tag & 0x85 or at + 1 == stop:
+        return 0
+    value: i64 = raw[at + 1]
+    at += 2
+    if value >= 0x80:
+        value -= 0x80
+        shift: i32 = 7
+        while True:
+            if at == stop or shift == 63:
+                return 0
+            byte: i64 = raw[at]
+            value |= (byte & 0x7F) << shift
+            at, shift = at + 1, shift + 7
+            if byte < 0x80:
+                break
+    if tag & 2 and value > stop - at:
+        return 0
+    wire.number, wire.wire_type, wire.value, wire.start = tag >> 3, tag & 7, value, at
+    return at + value if tag & 2 else at
 
 
 @cython.final
@@ -110,6 +144,7 @@ class PerfettoScanner:
     sequences: dict
     sequence: Sequence
     generations: i32
+    recent_tracks: i64[::1]  # pairs of a uuid and its track, placed by the uuid's low bits
     links: Int64s  # of the event being read: pairs of a LINK phase and a flow id
     # The event being read.
     time: i64
@@ -125,6 +160,7 @@ class PerfettoScanner:
         self.stages = Stages(self.annotations)
         self.skims = self.has_legacy = self.in_packet = False
         self.next_packet, self.extras = 0, {}
+        self.recent_tracks = memoryview(np.full(2 * _RECENT_TRACKS, -1, np.int64))
         self.event_clocks, self.links = Int32s(), Int64s()
         self.clocks, self.pid_of_track = {(0, 0): Clock(0)}, pid_of_track
         self.handler, self.sequence, self.generations = handler, Sequence(0, 0), 0
@@ -174,9 +210,11 @@ class PerfettoScanner:
     @cython.nogil
     @cython.exceptval(-1)
     def _packets(self) -> i32:
-        while self.next_packet < self.wire.size:
+        size: index = self.wire.size
+        while self.next_packet < size:
             self.in_packet = False
-            stop: index = self.wire.field(self.next_packet, self.wire.size)
+            at: index = self.next_packet
+            stop: index = _usual_field(self.wire, at, size) or self.wire.field(at, size)
             if self.wire.number != fields.Trace_packet or self.wire.wire_type != 2:
                 raise Malformed
             self.next_packet, self.in_packet = stop, True
@@ -203,7 +241,7 @@ class PerfettoScanner:
         has_rare: cython.bint = False
         first: index = at
         while at < stop:
-            at = self.wire.field(at, stop)
+            at = _usual_field(self.wire, at, stop) or self.wire.field(at, stop)
             number: i32 = self.wire.number
             if number == fields.TracePacket_timestamp:
                 timestamp, timed = self.wire.value, True
@@ -233,7 +271,7 @@ class PerfettoScanner:
         if flags & fields.SEQ_NEEDS_INCREMENTAL_STATE and not self.sequence.valid:
             return self.events.skip("packets skipped because earlier ones were lost")
         self.annotations.generation = self.sequence.generation
-        if self.annotations.read_interned(interned, interned_stop):
+        if interned < interned_stop and self.annotations.read_interned(interned, interned_stop):
             self.stages.read_interned(interned, interned_stop)
         if has_rare:
             self._hand_over(first, stop)
@@ -350,7 +388,11 @@ class PerfettoScanner:
         self.track_uuid = self.sequence.default_track
         self.links.size, self.names_its_track = 0, False
         while at < stop:
-            at = self.wire.field(at, stop)
+            if self.wire.raw[at] >> 3 == fields.TrackEvent_debug_annotations:
+                at = self.annotations.add_usual(at, stop)
+                if at == stop:
+                    break
+            at = _usual_field(self.wire, at, stop) or self.wire.field(at, stop)
             number: i32 = self.wire.number
             if number == fields.TrackEvent_debug_annotations:
                 self.annotations.add(self.wire.start, at)
@@ -487,7 +529,18 @@ class PerfettoScanner:
         on_thread: cython.bint = self.track_uuid == 0 and not (self.names_its_track and kind)
         if on_thread and (self.sequence.pid or self.sequence.tid):
             return self.events.tracks.index(codes.THREAD, self.sequence.pid, self.sequence.tid)
-        return self.events.tracks.index(codes.UUID, self.track_uuid, 0)
+        return self._track_of(self.track_uuid)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def _track_of(self, uuid: i64) -> i32:
+        at: index = 2 * (uuid & (_RECENT_TRACKS - 1))
+        if self.recent_tracks[at] != uuid or self.recent_tracks[at + 1] < 0:
+            self.recent_tracks[at] = uuid
+            self.recent_tracks[at + 1] = self.events.tracks.index(codes.UUID, uuid, 0)
+        return self.recent_tracks[at + 1]
 
     @cython.cfunc
     @cython.nogil
@@ -527,8 +580,7 @@ class PerfettoScanner:
     @cython.exceptval(-1)
     def _add_counter(self, uuid: i64, bits: i64) -> i32:
         # Incremental counters restart with their sequence's state, so `name` says which it is.
-        track: i32 = self.events.tracks.index(codes.UUID, uuid, 0)
-        return self._add(codes.COUNTER, bits, track, self.sequence.generation)
+        return self._add(codes.COUNTER, bits, self._track_of(uuid), self.sequence.generation)
 
     @cython.cfunc
     @cython.with_gil
