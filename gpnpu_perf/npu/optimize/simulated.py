@@ -16,8 +16,8 @@ import numpy as np
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.kernel import Kernel
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.ranges import RangeMap, Span
-from gpnpu_perf.npu.kernel.rewrites.cutting import consumers, overlap
+from gpnpu_perf.npu.kernel.ranges import RangeMap, Span, without
+from gpnpu_perf.npu.kernel.rewrites.cutting import consumers
 from gpnpu_perf.npu.kernel.rewrites.selectors import Index, Selection, Selector
 from gpnpu_perf.npu.kernel.unroll import expand
 from gpnpu_perf.npu.sim.engine import schedule, stream_of
@@ -203,14 +203,18 @@ class Simulated:
 
     def producer(self, position: int) -> int:
         """The last step that writes some of a copy's sources, or -1."""
-        latest = -1
-        for source in self.copy_at(position).reads:
-            writes = self._writes.get(source.tensor, [])
-            for index in reversed(range(bisect_left(writes, position, key=lambda each: each[0]))):
-                if overlap(writes[index][1], source):
-                    latest = max(latest, writes[index][0])
-                    break
-        return latest
+        sources = self.copy_at(position).reads
+        return max(next(self._writers(view, position), -1) for view in sources)
+
+    def first_made(self, position: int) -> int:
+        """The cycle at which the first of a store's bytes was made or loaded, or else 0."""
+        sources = self.copy_at(position).reads
+        writers = {at for view in sources for at in self._writers(view, position)}
+        made = (
+            self.first_made(at) if isinstance(self.program[at], p.Write) else self.end[at]
+            for at in writers
+        )
+        return min(made, default=0)
 
     def openings(self, kind: type[p.Transfer], first: int, last: int) -> Iterator[Opening]:
         """The idle times of a queue that places `first` to `last` feed into."""
@@ -251,6 +255,17 @@ class Simulated:
         between = [at for at in self.positions_of(kind) if positions[0] <= at <= positions[-1]]
         is_run = len(positions) > 2 and is_named and span.count(" .. ") == 1
         return span if is_run and between == positions else self.named(positions)
+
+    def _writers(self, view: p.View, position: int) -> Iterator[int]:
+        """The steps whose bytes a view holds at a position, the latest first."""
+        writes, unfilled = self._writes.get(view.tensor, []), [p.span_of(view)]
+        for index in reversed(range(bisect_left(writes, position, key=lambda write: write[0]))):
+            at, written = writes[index]
+            left = [one for span in unfilled for one in without(*span, [p.span_of(written)])]
+            if left != unfilled:
+                yield at
+                if not (unfilled := left):
+                    return
 
     def _bytes_of(self, kind: type[p.Transfer]) -> int:
         return int(self._stream.nbytes[self._stream.is_a(kind)].sum())

@@ -2,6 +2,8 @@ import pytest
 
 import gpnpu_perf as g
 from gpnpu_perf import rewrites
+from gpnpu_perf.npu.optimize.bottlenecks import bottlenecks_in
+from gpnpu_perf.npu.optimize.simulated import Simulated
 from tests.support.quadric import write_vendor_trace
 from tests.support.random_kernels import random_kernel, random_machine
 
@@ -121,6 +123,22 @@ def test_other_kinds_are_found_in_small_kernels(write, kind, least):
     findings = g.advise(g.simulate(kernel))
     assert findings[0].kind == kind and findings[0].saving >= least
     assert_each_saving_is_real(kernel, findings)
+
+
+def test_where_ddr_is_never_idle_only_the_last_load_is_worth_a_trial():
+    k, nbytes = g.KernelBuilder("streaming"), 128 << 10
+    weights = [k.constant(f"w{layer}", nbytes) for layer in range(150)]
+    loaded = [k.load(one) for one in weights[:2]]
+    for layer in range(len(weights)):
+        loaded += [k.load(one) for one in weights[layer + 2 : layer + 3]]
+        k.compute("use", [k.read(loaded[layer])], mac=100)
+    kernel = k.build()
+    bottlenecks = bottlenecks_in(Simulated(kernel, g.load_machine()))
+    (whole,) = (one for one in bottlenecks if one.kind == "store_and_forward")
+    assert "'load w149'" in whole.evidence
+    findings = [one for one in g.advise(g.simulate(kernel)) if one.basis == "replay"]
+    # Only its last band is then read after the last load.
+    assert sum(one.saving for one in findings) >= 0.7 * nbytes / 110
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -43,7 +43,7 @@ def late_loads(now: Simulated) -> Iterator[Bottleneck]:
     idle_before = [0]
     for opening in openings:
         idle_before.append(idle_before[-1] + opening.room)
-    for chain in _chains(now):
+    for chain in _chains(now, p.Load):
         stalls = [stall for load in chain for stall in waits.get(load, ())]
         count = bisect_left(openings, now.start[chain[0]], key=lambda opening: opening.begin)
         if stalls and (idle := idle_before[count]):
@@ -59,15 +59,25 @@ def late_loads(now: Simulated) -> Iterator[Bottleneck]:
             yield Bottleneck("late_issue", worst, stalls, bound, evidence, changes)
 
 
-def _chains(now: Simulated) -> list[list[int]]:
-    """The loads on the path, in runs that keep DDR busy."""
+def _chains(now: Simulated, kind: type[p.Transfer]) -> list[list[int]]:
+    """The copies on the path, in runs that keep their queue busy."""
     chains: list[list[int]] = []
-    for load in now.critical(p.Load):
-        if chains and now.end[chains[-1][-1]] == now.start[load]:
-            chains[-1].append(load)
+    for copy in now.critical(kind):
+        if chains and now.end[chains[-1][-1]] == now.start[copy]:
+            chains[-1].append(copy)
         else:
-            chains.append([load])
+            chains.append([copy])
     return chains
+
+
+def _chain_of_each(now: Simulated) -> dict[int, list[int]]:
+    """The core may wait for every copy of a chain, but only its start and its end can move.
+
+    load  | a | b | c |          If f starts sooner, on a part of `a`, the core only waits
+    core      |f| |g| |h|        longer for `b`. And `b` cannot start sooner by itself.
+    """
+    chains = (chain for kind in p.ROUTES for chain in _chains(now, kind))
+    return {copy: chain for chain in chains for copy in chain}
 
 
 def _changes(
@@ -230,8 +240,12 @@ def exposed_repeats(now: Simulated) -> Iterator[Bottleneck]:
     by_name: dict[str, list[Stall]] = {}
     for copy, stalls in stalls_by_holder(now, p.Transfer).items():
         by_name.setdefault(now.copy_at(copy).name, []).extend(stalls)
+    chain_of = _chain_of_each(now)
     for name, stalls in by_name.items():
         copies = sorted({stall.holder for stall in stalls})
+        chain = chain_of[copies[0]]
+        if chain[0] < copies[0] and copies[-1] <= chain[-1]:
+            continue  # their queue is busy from before the first until the last
         busy = now.reached[stalls[-1].step] - stalls[0].start - total(stalls[:-1])
         if len(copies) >= _FEWEST_REPEATS and busy > 0:
             evidence = (
@@ -246,14 +260,14 @@ def exposed_repeats(now: Simulated) -> Iterator[Bottleneck]:
 
 def exposed_tails(now: Simulated) -> Iterator[Bottleneck]:
     """Results that leave in one piece, after the work."""
-    computes = now.positions_of(p.Compute)
+    computes, chain_of = now.positions_of(p.Compute), _chain_of_each(now)
     for store, stalls in stalls_by_holder(now, p.Store).items():
         if not computes or stalls[-1].step < computes[-1]:
             continue
         evidence = f"The run waits {total(stalls):,} cycles for {quoted(now, [store])} to leave."
-        yield Bottleneck(
-            "unoverlapped", store, stalls, total(stalls), evidence, _early_exits(now, store)
-        )
+        # Its chain can start no sooner than the first of its bytes exists.
+        bound = min(total(stalls), now.start[chain_of[store][0]] - now.first_made(store))
+        yield Bottleneck("unoverlapped", store, stalls, bound, evidence, _early_exits(now, store))
 
 
 def _preloads(now: Simulated, read: int, source: int) -> Iterator[Change]:
@@ -316,8 +330,9 @@ def _early_exits(now: Simulated, store: int) -> Iterator[Change]:
 
 def whole_copies(now: Simulated) -> Iterator[Bottleneck]:
     """Store-and-forward: a copy's first bytes are used only once its last has arrived."""
-    waits = stalls_by_holder(now, p.Load, p.Read, p.Write)
-    for copy in sorted(waits, key=lambda at: -total(waits[at]))[:_LONGEST_EXAMINED]:
+    waits, chain_of = stalls_by_holder(now, p.Load, p.Read, p.Write), _chain_of_each(now)
+    ending = (at for at in waits if _is_small(now, now.end[chain_of[at][-1]] - now.end[at], at))
+    for copy in sorted(ending, key=lambda at: -total(waits[at]))[:_LONGEST_EXAMINED]:
         uses = list(now.consumers(copy))
         if not uses:
             continue
@@ -334,10 +349,15 @@ def whole_copies(now: Simulated) -> Iterator[Bottleneck]:
             yield Bottleneck("store_and_forward", copy, waits[copy], bound, evidence, changes)
 
 
+def _is_small(now: Simulated, cycles: int, copy: int) -> bool:
+    """Whether the copies behind one take so little time that they may go before it."""
+    return cycles < max(now.length(copy) // 4, 1)
+
+
 def _splits(now: Simulated, copy: int, first_use: int) -> Iterator[Change]:
     """Small copies behind it would wait for every band, and take the slots that bands need."""
     behind = [at for at in now.positions_of(type(now.copy_at(copy))) if copy < at < first_use]
-    small = behind and sum(map(now.length, behind)) < now.length(copy) // 4
+    small = behind and _is_small(now, sum(map(now.length, behind)), copy)
     for bands in band_counts(now, copy):
         split = Call(split_copy, now.named([copy]), {"bands": bands})
         words = f"Split {quoted(now, [copy])} into {bands} bands"
