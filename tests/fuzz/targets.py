@@ -23,7 +23,7 @@ from gpnpu_perf.sql.tables import planner, window
 from gpnpu_perf.trace.dialects.lanes_file import read_lanes_file
 from gpnpu_perf.trace.formats import source
 from gpnpu_perf.trace.formats.chrome import reader as segments
-from gpnpu_perf.trace.formats.perfetto import reader as shares
+from gpnpu_perf.trace.formats.perfetto import paging
 from gpnpu_perf.trace.formats.source import is_archive, unpack
 from tests.fuzz import mutations, seeds
 from tests.fuzz.seeds import SAMPLES
@@ -120,7 +120,7 @@ def use_threads(path):
             patch.object(source, "PIECE_BYTES", _TINY_BYTES),
             patch.object(source, "_HEAD_BYTES", _TINY_BYTES),
             patch.multiple(segments, _SEGMENT_BYTES=_TINY_BYTES, thread_count=lambda: threads),
-            patch.multiple(shares, _LEAST_SHARE_BYTES=_TINY_BYTES, thread_count=lambda: threads),
+            patch.multiple(paging, _LEAST_BYTES=_TINY_BYTES, thread_count=lambda: threads),
         ):
             try:
                 return repr(content(gp.read_trace(path)))  # as text, since NaN is not NaN

@@ -109,11 +109,6 @@ class Source:
                     report(self._consumed)
         return held[0]
 
-    def rewind(self) -> None:
-        """Start `pieces` again, on a plain file."""
-        self._consumed = self._expanded = self._file.seek(0)
-        self.pieces = self._read(self._file)
-
     def read_all(self) -> bytes:
         whole = io.BytesIO()
         whole.writelines(self.pieces)

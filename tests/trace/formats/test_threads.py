@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import gpnpu_perf as gp
 from gpnpu_perf.common import threads
 from gpnpu_perf.trace.formats import source
 from gpnpu_perf.trace.formats.chrome import reader as segments
-from gpnpu_perf.trace.formats.perfetto import reader as shares
+from gpnpu_perf.trace.formats.perfetto import paging
 from tests.support.quadric import write_vendor_trace
 from tests.support.timelines import content
 
@@ -22,13 +23,24 @@ def joins_in_a_threaded_read(path, module, monkeypatch):
     joins, append = [], module.append_events
     monkeypatch.setattr(source, "PIECE_BYTES", 3000)
     monkeypatch.setattr(segments, "_SEGMENT_BYTES", 3000)
-    monkeypatch.setattr(shares, "_LEAST_SHARE_BYTES", 3000)
     monkeypatch.setattr(module, "append_events", lambda *given: joins.append(append(*given)))
     monkeypatch.setattr(module, "thread_count", lambda: 1)
     wanted = content(gp.read_trace(path))
     monkeypatch.setattr(module, "thread_count", lambda: 3)
     assert content(gp.read_trace(path)) == wanted
     return len(joins)
+
+
+def require_same_with_pages_made_ready(path, monkeypatch):
+    wanted, stretches, make_ready = content(gp.read_trace(path)), [], paging._make_ready
+    monkeypatch.setattr(source, "PIECE_BYTES", 3000)
+    monkeypatch.setattr(paging, "_LEAST_BYTES", 3000)
+    monkeypatch.setattr(paging, "thread_count", lambda: 2)
+    monkeypatch.setattr(
+        paging, "_make_ready", lambda given: make_ready(given) or stretches.extend(given)
+    )
+    assert content(gp.read_trace(path)) == wanted
+    assert any(map(len, stretches)) == (sys.platform == "linux")
 
 
 def every_kind_of_event(rng, has_traps):
@@ -69,7 +81,7 @@ def test_protobuf(ending, trace_of, tmp_path, monkeypatch):
         event = {"type": 3, "timestamp_delta_us": 5}
         data += Trace(packet=[{"track_event": event}]).SerializeToString()
     (path := tmp_path / "trace").write_bytes(data[:-5] if ending == "cut" else data)
-    assert joins_in_a_threaded_read(path, shares, monkeypatch) == (1 if ending == "legacy" else 2)
+    require_same_with_pages_made_ready(path, monkeypatch)
 
 
 def test_a_repaired_text_counts_once_wherever_the_file_is_cut(tmp_path, monkeypatch):
@@ -87,16 +99,16 @@ def test_damaged_protobuf(seed, trace_of, tmp_path, monkeypatch):
     for _ in range(1 + seed):
         data[rng.randrange(len(data) // 4, len(data))] = rng.randrange(256)
     (path := tmp_path / "trace").write_bytes(data)
-    joins_in_a_threaded_read(path, shares, monkeypatch)
+    require_same_with_pages_made_ready(path, monkeypatch)
 
 
-def test_events_that_need_the_gil_are_left_to_one_thread(tmp_path, monkeypatch):
+def test_protobuf_of_events_that_need_the_gil(tmp_path, monkeypatch):
     event = {"type": 3, "name": "mark", "categories": ["a", "b"]}
     packets = [
         {"timestamp": n, "track_event": event, "trusted_packet_sequence_id": 1} for n in range(5000)
     ]
     (path := tmp_path / "trace").write_bytes(Trace(packet=packets).SerializeToString())
-    assert joins_in_a_threaded_read(path, shares, monkeypatch) == 0
+    require_same_with_pages_made_ready(path, monkeypatch)
 
 
 def test_passes_over_columns_in_threads(trace_of, monkeypatch):

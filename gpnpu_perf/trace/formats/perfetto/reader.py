@@ -1,19 +1,15 @@
 """Reading Perfetto's protobuf traces: track events and GPU work."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import pairwise, permutations
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from gpnpu_perf.common.errors import GpnpuError
-from gpnpu_perf.common.files import open_input
-from gpnpu_perf.common.threads import thread_count
 from gpnpu_perf.protos import perfetto_fields as fields
 from gpnpu_perf.protos import perfetto_pb2 as pb
 from gpnpu_perf.protos.perfetto_pb2 import (
@@ -21,95 +17,15 @@ from gpnpu_perf.protos.perfetto_pb2 import (
     BUILTIN_CLOCK_MONOTONIC,
     ClockSnapshot,
 )
-from gpnpu_perf.trace.formats.assemble import (
-    append_events,
-    assemble,
-    gains_from_threads,
-    metadata_events,
-)
-from gpnpu_perf.trace.formats.loops.events import CODES, GPU_QUEUE, EventTable, Malformed, TooDeep
+from gpnpu_perf.trace.formats.assemble import assemble, metadata_events
+from gpnpu_perf.trace.formats.loops.events import CODES, GPU_QUEUE, EventTable, Malformed
 from gpnpu_perf.trace.formats.loops.wire import CutShort, Wire
-from gpnpu_perf.trace.formats.perfetto import PACKET_START, gpu_work
+from gpnpu_perf.trace.formats.perfetto import PACKET_START, gpu_work, paging
 from gpnpu_perf.trace.formats.perfetto.loops.scan import PerfettoScanner, Sequence
 from gpnpu_perf.trace.formats.perfetto.loops.stages import Stages
 from gpnpu_perf.trace.formats.perfetto.tracks import Tracks, text_of
-from gpnpu_perf.trace.formats.source import Feed, Source
+from gpnpu_perf.trace.formats.source import Source
 from gpnpu_perf.trace.timeline import Array, Kind, Lane, Timeline
-
-# Scanning one protobuf file on all cores.
-#
-# A packet needs what earlier ones interned, so each thread starts at the top of the file. It skims
-# up to its own share: it keeps up the state and passes over the events. The main scanner has the
-# last share, so it ends with the state of the whole file. That holds only for a plain file. For any
-# other, the main scanner reads everything.
-
-
-_LEAST_SHARE_BYTES = 16 << 20
-_SKIM_COST = 0.2  # beside that of reading. Each share is so much shorter than the one before
-_NewScanner = Callable[[Source], PerfettoScanner]
-
-
-class _NotPlain(Exception):
-    """Part-way, the file has shown that it must be read by one scanner."""
-
-
-def _scan_in_shares(scanner: PerfettoScanner, source: Source, new_scanner: _NewScanner) -> bytes:
-    """Like `source.feed_to(scanner.feed)`."""
-    count, path = min(thread_count(), source.size // _LEAST_SHARE_BYTES), source.path
-    if count < 2 or source.compressions or path is None:
-        return source.feed_to(scanner.feed)
-    sample = _scan_share(path, new_scanner, 0, _LEAST_SHARE_BYTES // 32)
-    if sample is None or not gains_from_threads(sample):
-        return source.feed_to(scanner.feed)
-    from concurrent.futures import ThreadPoolExecutor
-
-    ends = [1 - (1 - _SKIM_COST) ** share for share in range(count + 1)]
-    starts = [int(source.size * end / ends[-1]) for end in ends[:-1]]
-    with ThreadPoolExecutor(count - 1) as pool:
-        earlier = pool.map(partial(_scan_share, path, new_scanner), starts[:-1], starts[1:])
-        rest = source.feed_to(_feed_of_share(scanner, starts[-1], None))
-        whole = next(earlier)
-        for part in (*earlier, scanner.events if _is_plain(scanner) else None):
-            if whole is None or part is None:
-                raise _NotPlain
-            append_events(whole, part)
-    scanner.replace_events(whole)
-    return rest
-
-
-def _scan_share(path: Path, new_scanner: _NewScanner, start: int, stop: int) -> EventTable | None:
-    with suppress(GpnpuError, TooDeep), open_input(path) as file:
-        source = Source(file, path.name, is_quiet=True)
-        scanner = new_scanner(source)
-        source.feed_to(_feed_of_share(scanner, start, stop))
-        events = scanner.take_events()
-        return events if _is_plain(scanner) else None
-    return None
-
-
-def _feed_of_share(scanner: PerfettoScanner, start: int, stop: int | None) -> Feed:
-    """Every thread is fed the same pieces, so each piece is in the share of exactly one."""
-    position = 0
-
-    def feed(data: bytes, is_last: bool) -> int:
-        nonlocal position
-        if stop is not None and position >= stop:
-            return -1
-        scanner.skims = position < start
-        used: int = scanner.feed(data, is_last)
-        position += used
-        return used
-
-    return feed
-
-
-def _is_plain(scanner: PerfettoScanner) -> bool:
-    """No event holds state for later ones, and nothing is counted, which a skim would do twice."""
-    events = scanner.events
-    counted = events.skipped or events.strings.repaired or scanner.unsequenced
-    has_state = scanner.has_legacy or scanner.stages.are_present
-    return not (has_state or scanner.event_clocks.size or counted)
-
 
 # Bringing times from all of a Perfetto trace's clocks onto its primary one.
 
@@ -198,12 +114,8 @@ _OF_PAIRING = ("end events", "slices with no end", "arrows")  # how such counts 
 
 def read(source: Source) -> Timeline:
     reader = _Reader(source)
-    try:
-        rest = _scan_in_shares(reader.scanner, source, lambda other: _Reader(other).scanner)
-    except _NotPlain:
-        source.rewind()
-        reader = _Reader(source)
-        rest = source.feed_to(reader.scanner.feed)
+    with closing(paging.pieces_for(reader.scanner.events, source)) as pieces:
+        rest = source.feed_to(reader.scanner.feed, pieces)
     if rest and rest[0] == PACKET_START:
         source.lose("the file ends in the middle of a packet")
     elif rest:

@@ -292,6 +292,5 @@ class Annotations:
         return self.scratch.take()
 
     def set_json(self, text):
-        self.events.slow_steps += 1
         self.kind, self.value = codes.JSON, self.events.strings.intern_range(text, 0, len(text))
         return 0

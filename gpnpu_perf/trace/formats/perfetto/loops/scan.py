@@ -129,10 +129,6 @@ class PerfettoScanner:
     event_clocks = cython.declare(Int32s, visibility="readonly")
     clocks = cython.declare(dict, visibility="readonly")  # by (sequence or 0, clock id)
     unsequenced = cython.declare(i64, visibility="readonly")  # events with no sequence id
-    #: While set, events are passed over, and only the sequences' state is kept up.
-    skims = cython.declare(cython.bint, visibility="public")
-    #: It has met fields of Chrome's, which hold state within events, so they cannot be skimmed.
-    has_legacy = cython.declare(cython.bint, visibility="readonly")
     stages = cython.declare(Stages, visibility="readonly")
     pid_of_track: dict
     handler: object
@@ -158,7 +154,7 @@ class PerfettoScanner:
         self.events = EventTable(input_bytes)
         self.annotations = Annotations(self.events)
         self.stages = Stages(self.annotations)
-        self.skims = self.has_legacy = self.in_packet = False
+        self.in_packet = False
         self.next_packet, self.extras = 0, {}
         self.recent_tracks = memoryview(np.full(2 * _RECENT_TRACKS, -1, np.int64))
         self.event_clocks, self.links = Int32s(), Int64s()
@@ -169,15 +165,6 @@ class PerfettoScanner:
     def clock_of(self, sequence_id: int, clock_id: int) -> Clock:
         key = (sequence_id if 64 <= clock_id < 128 else 0, clock_id)
         return self.clocks.setdefault(key, Clock(len(self.clocks)))
-
-    def take_events(self) -> EventTable:
-        """End the scan. The handler refers back to us, and that cycle would keep every event."""
-        self.handler = None
-        return self.events
-
-    def replace_events(self, events: EventTable) -> None:
-        """End the scan, with the events that all threads found."""
-        self.events, self.annotations, self.stages.annotations = events, None, None
 
     def feed(self, data: bytes, is_last: bool) -> int:
         """Read the whole packets in `data`. Returns their length, or -1 - that at garbage."""
@@ -281,7 +268,7 @@ class PerfettoScanner:
             )
         if stage >= 0:
             self._render_stage(stage, stage_stop, timed)
-        if event < 0 or self.skims:
+        if event < 0:
             return 0
         self.unsequenced += not has_sequence
         return self._track_event(event, event_stop, timed)
@@ -308,7 +295,6 @@ class PerfettoScanner:
     @cython.with_gil
     @cython.exceptval(-1)
     def _switch_to(self, sequence_id: i64, cleared: cython.bint) -> i32:
-        self.events.slow_steps += 1
         previous: Sequence = self.sequences.get(sequence_id)
         self.sequence = previous
         if previous is None or cleared:
@@ -348,7 +334,6 @@ class PerfettoScanner:
         if is_delta:
             self.sequence.legacy_time = self.time
         self.clock_number = self.clock_of(0, fields.BUILTIN_CLOCK_MONOTONIC).number
-        self.has_legacy = True
         return 0
 
     @cython.cfunc
@@ -357,7 +342,7 @@ class PerfettoScanner:
     def _keep_extra(self, stop: index, is_first: cython.bint) -> i32:
         number: i32 = self.wire.number
         if is_first:
-            self.extras, self.has_legacy = {}, True
+            self.extras = {}
         is_fixed: cython.bint = number == fields.TrackEvent_extra_double_counter_values
         self.extras.setdefault(number, []).extend(self._numbers(stop, is_fixed))
         return 0
@@ -514,7 +499,6 @@ class PerfettoScanner:
     @cython.with_gil
     @cython.exceptval(-1)
     def _join_category(self, text: i32) -> i32:
-        self.events.slow_steps += 1
         strings = self.events.strings
         if strings.length(self.category) > 1024:
             raise Malformed
@@ -628,7 +612,6 @@ class PerfettoScanner:
         """A Chrome JSON event, carried in a TrackEvent."""
         events: EventTable = self.events
         given: dict = {}
-        self.has_legacy = True
         while at < stop:
             at = self.wire.field(at, stop)
             is_scope: cython.bint = self.wire.number == fields.LegacyEvent_id_scope

@@ -6,7 +6,6 @@ from gpnpu_perf.trace.timeline.loops.buffers cimport Int64s
 cdef class Stages:
     cdef Annotations annotations
     cdef readonly dict queues, listed_queues
-    cdef readonly bint are_present
     cdef dict interned, event_of, keys
     cdef list listed_stages, waits
     cdef Int64s launched, awaited

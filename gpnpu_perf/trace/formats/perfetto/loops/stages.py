@@ -39,7 +39,7 @@ class Stages:
     """`read` adds a stage's args, and leaves the rest in `track`, `name` and `duration`."""
 
     def __init__(self, annotations):
-        self.annotations, self.are_present = annotations, False
+        self.annotations = annotations
         self.queues = {}  # by GPU, id and interned name (or -1): a number, which is its track's key
         self.listed_queues, self.listed_stages = {}, []  # the names from inline specifications
         self.interned, self.event_of, self.keys, self.waits = {}, {}, {}, []
@@ -61,7 +61,6 @@ class Stages:
     def read_launched(self, at, stop):
         """A GpuCorrelation, in the track event that is added next."""
         wire: Wire = self.annotations.wire
-        self.are_present = True
         while at < stop:
             at = wire.field(at, stop)
             for event_id in self.numbers(at) if wire.number == 1 else ():
@@ -73,8 +72,7 @@ class Stages:
         """Returns whether the packet is a slice."""
         wire: Wire = self.annotations.wire
         given: dict = {}
-        self.annotations.events.slow_steps += 1
-        self.are_present, self.waits = True, []
+        self.waits = []
         while at < stop:
             at = wire.field(at, stop)
             number: cython.int = wire.number
