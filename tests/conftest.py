@@ -10,6 +10,7 @@ import pytest
 import gpnpu_perf
 from gpnpu_perf.cli.app import run
 from gpnpu_perf.sql.perfetto.binary import VARIABLE
+from gpnpu_perf.store.cache_files import SIZE_VARIABLE
 from tests.support import tools, trace_processor
 from tests.support.quadric import write_vendor_trace
 
@@ -38,6 +39,13 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session", autouse=True)
 def real_trace_processor():
     os.environ[VARIABLE] = trace_processor.binary()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_of_the_tests(tmp_path_factory):
+    """In place of the user's, also for the commands that the tests start."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop(SIZE_VARIABLE, None)
 
 
 @pytest.fixture(params=["duckdb", "trace_processor"])

@@ -77,11 +77,18 @@ class Cores(TypedDict, total=False):
     repeat: Annotated[int, Flag("N", "Inferences in a row, for the steady state. Default: 1.")]
 
 
-class Reading(TypedDict, total=False):
-    """Reading"""
-
+class _Interpreting(TypedDict, total=False):
     lanes: Annotated[PathLike | None, Flag("FILE", "A TOML file that gives lanes their roles.")]
     peak_flops: Annotated[str | None, Flag("RATE", "A GPU's or TPU's, such as 989TFLOPS.")]
+
+
+NoCache = Annotated[bool, Flag("", "Read a large trace anew, and keep nothing of it.")]
+
+
+class Reading(_Interpreting, total=False):
+    """Reading"""
+
+    no_cache: NoCache
 
 
 class PartOfRun(TypedDict, total=False):
@@ -138,7 +145,7 @@ class Simulating(Compiling, Cores, total=False): ...
 class Sweeping(Simulating, Storing, total=False): ...
 
 
-class Adding(_OnTarget, Reading, Storing, total=False): ...
+class Adding(_OnTarget, _Interpreting, Storing, total=False): ...
 
 
 class Inputs(Reading, _OnTarget, Simulating, total=False): ...

@@ -17,7 +17,8 @@ from gpnpu_perf.inputs.arguments import TraceLike, Traces
 from gpnpu_perf.inputs.kernels import MachineLike
 from gpnpu_perf.inputs.runs import one_run
 from gpnpu_perf.sql import Result
-from gpnpu_perf.trace import reading, writing
+from gpnpu_perf.store import cache
+from gpnpu_perf.trace import writing
 from gpnpu_perf.trace.options import ReadOptions
 from gpnpu_perf.trace.timeline import Timeline
 
@@ -66,7 +67,7 @@ def convert(*traces: Traces, output: Outputs, **options: Unpack[Inputs]) -> Time
 
 
 @keeping_inputs()
-def draft_lanes(trace: PathLike, *, output: PathLike | None = None) -> str:
+def draft_lanes(trace: PathLike, *, output: PathLike | None = None, no_cache: bool = False) -> str:
     """The text of a lanes file for a trace of an unknown producer, with a comment on each guess.
 
     With `output`, it is also written to that file.
@@ -74,7 +75,7 @@ def draft_lanes(trace: PathLike, *, output: PathLike | None = None) -> str:
     from gpnpu_perf.trace.dialects.lanes_file.draft import draft_for
 
     plan_outputs(output)
-    draft = draft_for(reading.read_trace(trace, ReadOptions(assigns_roles=False)))
+    draft = draft_for(cache.read_trace(trace, ReadOptions(assigns_roles=False, no_cache=no_cache)))
     if not draft.guesses:
         raise GpnpuError(
             f"{trace}: no slice in it has a length, so none can have a role. "

@@ -11,6 +11,7 @@ from gpnpu_perf.api import traces as api
 from gpnpu_perf.api.options import (
     Adding,
     Inputs,
+    NoCache,
     Options,
     Settings,
     Target,
@@ -56,6 +57,7 @@ def convert_command(
 def lanes_command(
     trace: Annotated[str, typer.Argument(metavar="TRACE", help="A trace of any format.")],
     output: Annotated[str | None, output_flag("A .toml file. Default: print it.")] = None,
+    no_cache: NoCache = False,
 ) -> None:
     """Draft a lanes file, which gives roles to the trace of an unknown producer.
 
@@ -64,7 +66,7 @@ def lanes_command(
 
     Example: gpnpu-perf lanes chip.json -o chip.toml
     """
-    text = api.draft_lanes(trace, output=output)
+    text = api.draft_lanes(trace, output=output, no_cache=no_cache)
     if output is None:
         emit(text.rstrip())
     else:

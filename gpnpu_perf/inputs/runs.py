@@ -19,8 +19,9 @@ from gpnpu_perf.inputs.arguments import (
     without_our_outputs,
 )
 from gpnpu_perf.sql.tables.trace_set import SourceFile, TraceSet, free_name
+from gpnpu_perf.store import cache
 from gpnpu_perf.store.address import SEPARATOR, store_address
-from gpnpu_perf.trace import ReadOptions, reading
+from gpnpu_perf.trace import ReadOptions
 from gpnpu_perf.trace.timeline import Role, Timeline
 
 if TYPE_CHECKING:
@@ -195,7 +196,7 @@ def _notes_of(timeline: Timeline) -> list[tuple[str, str]]:
 def _read_all(files: Sequence[str], options: ReadOptions) -> Iterator[Timeline]:
     with progress("Reading traces", len(files)) if len(files) > 1 else nullcontext() as report:
         for done, file in enumerate(files, 1):
-            yield reading.read_trace(file, options)
+            yield cache.read_trace(file, options)
             if report:
                 report(done)
 

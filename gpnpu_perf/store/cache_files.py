@@ -1,0 +1,175 @@
+"""The cache's folder and its files. Nothing here fails: a file that cannot be used is not there.
+
+A file is its columns in LZ4, an index in JSON, the index's length, and a CRC-32 of all that.
+"""
+
+import os
+import re
+import shutil
+import struct
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from isal.isal_zlib import crc32
+
+from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.files import atomic_output
+from gpnpu_perf.common.quantities import parse_size, parsed
+from gpnpu_perf.trace.timeline import Array
+
+SIZE_VARIABLE, _DEFAULT_SIZE = "GPNPU_PERF_CACHE_SIZE", "4GB"
+_SPARE_DISK_BYTES = 1 << 30  # a command's own output must still fit
+_UNUSED_SECONDS, _ABANDONED_SECONDS = 30 * 24 * 3600, 600
+_OURS = re.compile(r"[0-9a-f]{32}[\w-]*\.trace|(?P<draft>\.[0-9a-f]{32}[\w.-]*\.part)")
+_WORD = struct.Struct("<I")
+
+_About = TypeVar("_About")
+_Place = tuple[str, int, int, int]  # a column's type and rows, and its bytes' start and stop
+
+
+class _Index(msgspec.Struct):
+    key: str
+    about: msgspec.Raw
+    places: dict[str, _Place]
+
+
+@dataclass(frozen=True)
+class Contents(Generic[_About]):
+    """A whole file in memory, so it outlives the file. Columns are unpacked on demand."""
+
+    about: _About
+    places: dict[str, _Place]
+    data: memoryview
+
+    def column(self, name: str) -> Array:
+        kind, rows, start, stop = self.places[name]
+        size, pool = rows * np.dtype(kind).itemsize, pa.system_memory_pool()
+        return np.frombuffer(pa.decompress(self.data[start:stop], size, "lz4", False, pool), kind)
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    most_bytes: int
+
+    @staticmethod
+    def of_user() -> "Folder | None":
+        """None if the cache is turned off, or cannot be the user's alone."""
+        most = parsed(parse_size, os.environ.get(SIZE_VARIABLE) or _DEFAULT_SIZE, SIZE_VARIABLE)
+        if not most:
+            return None
+        with suppress(OSError, RuntimeError):  # the latter if there is no home
+            (path := _caches() / "gpnpu-perf").mkdir(0o700, parents=True, exist_ok=True)
+            if sys.platform == "win32":
+                return Folder(path, most)
+            if path.stat().st_uid == os.geteuid():
+                path.chmod(0o700)
+                return None if path.stat().st_mode & 0o077 else Folder(path, most)
+        return None
+
+    def read(self, name: str, key: str, kind: type[_About]) -> Contents[_About] | None:
+        """None unless the file is whole, and was written with this key."""
+        path = self.path / f"{name}.trace"
+        with suppress(OSError, ValueError, struct.error, msgspec.DecodeError):
+            data = np.fromfile(path, np.uint8).data
+            if _WORD.unpack(data[-4:]) != (crc32(data[:-4]),):
+                return None
+            (length,) = _WORD.unpack(data[-8:-4])
+            index = msgspec.json.decode(data[-8 - length : -8], type=_Index)
+            if index.key == key:
+                with suppress(OSError):
+                    os.utime(path)  # its last use
+                return Contents(msgspec.json.decode(index.about, type=kind), index.places, data)
+        return None
+
+    def write(self, name: str, key: str, about: object, columns: Mapping[str, Array]) -> bool:
+        """Returns whether it was kept. It takes the place of the file of that name."""
+        with suppress(OSError, GpnpuError, MemoryError, ValueError, msgspec.MsgspecError):
+            text = msgspec.json.encode(about)
+            again = msgspec.json.decode(text, type=type(about))
+            if again != about or msgspec.json.encode(again) != text:  # JSON has no infinity, say
+                return False
+            self._evict()
+            self._write(self.path / f"{name}.trace", _Index(key, msgspec.Raw(text), {}), columns)
+            self._evict()
+            return True
+        return False
+
+    def _write(self, path: Path, index: _Index, columns: Mapping[str, Array]) -> None:
+        room = min(self.most_bytes, shutil.disk_usage(self.path).free - _SPARE_DISK_BYTES)
+        checksum = size = 0
+
+        def add(piece: bytes) -> int:
+            nonlocal checksum, size
+            if (size := size + len(piece)) > room:
+                raise OSError
+            checksum = crc32(piece, checksum)
+            file.write(piece)
+            return size
+
+        with atomic_output(path) as file:
+            Path(file.name).chmod(0o600)
+            for name, column in columns.items():
+                plain, start = np.ascontiguousarray(column).view(np.uint8), size
+                stop = add(pa.compress(plain, "lz4", False, pa.system_memory_pool()))
+                index.places[name] = column.dtype.str, len(column), start, stop
+            add(text := msgspec.json.encode(index))
+            add(_WORD.pack(len(text)))
+            add(_WORD.pack(checksum))
+
+    def _evict(self) -> None:
+        """The files that were used last stay, as far as they fit."""
+        files = []
+        for entry in os.scandir(self.path):
+            with suppress(OSError):  # another process may be evicting too
+                if ours := _OURS.fullmatch(entry.name):
+                    status = entry.stat()
+                    files.append((status.st_mtime, status.st_size, entry.path, bool(ours["draft"])))
+        total = 0
+        for used, size, path, is_draft in sorted(files, reverse=True):
+            is_old = time.time() - used > (_ABANDONED_SECONDS if is_draft else _UNUSED_SECONDS)
+            if is_old or (total + size > self.most_bytes and not is_draft):
+                with suppress(OSError):
+                    Path(path).unlink()
+            else:
+                total += size
+
+
+def _caches() -> Path:
+    if (given := Path(os.environ.get("XDG_CACHE_HOME", ""))).is_absolute():
+        return given
+    usual = {"darwin": "Library/Caches", "win32": "AppData/Local"}.get(sys.platform, ".cache")
+    return Path.home() / usual
+
+
+_last_writer: threading.Thread | None = None
+_starting = threading.Lock()
+
+
+def in_background(write: Callable[[], object]) -> None:
+    """After the writes that were asked for before it. Python waits for them all as it exits."""
+    global _last_writer
+
+    def in_turn(earlier: threading.Thread | None) -> None:
+        if earlier:
+            earlier.join()
+        write()
+
+    with _starting, suppress(RuntimeError):  # no thread starts while Python exits
+        thread = threading.Thread(target=in_turn, args=(_last_writer,), daemon=False)
+        thread.start()
+        _last_writer = thread
+
+
+def finish_writing() -> None:
+    if _last_writer:
+        _last_writer.join()
