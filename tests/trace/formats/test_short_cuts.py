@@ -28,6 +28,38 @@ def test_a_guessed_key_is_never_taken_for_another(style, tmp_path):
     assert args_of(write_events(tmp_path / "trace.json", texts)) == dicts
 
 
+def test_more_layouts_than_are_kept(tmp_path):
+    rng = random.Random(0)
+    keys = [f"k{n}" for n in range(40)] + ["long" * 99]
+    dicts = [dict.fromkeys(rng.sample(keys, n % 7), n) for n in range(2500)]
+    assert args_of(write_events(tmp_path / "trace.json", map(json.dumps, dicts))) == dicts
+
+
+def test_a_known_spelling_is_never_taken_for_another_value(tmp_path):
+    values = [["]"], ["]", 1], ["[", []], [[], []], [[]], {"}": "{"}, {"}": 1}, None, [0] * 999]
+    dicts = [{"value": value, "next": [value]} for value in values * 3]
+    assert args_of(write_events(tmp_path / "trace.json", map(json.dumps, dicts))) == dicts
+
+
+def test_a_repair_counts_each_time_that_its_text_recurs(tmp_path):
+    texts = ['{"a":[1,],"b":2}', '{"a":[1],"b":2,}', '{"a":[1],"b":2}'] * 4
+    path = write_events(tmp_path / "trace.json", texts)
+    assert args_of(path) == [{"a": [1], "b": 2}] * 12
+    [notice] = gp.read_trace(path).notices
+    assert notice.endswith("trailing comma repaired: 8")
+
+
+def test_args_that_are_no_object_hide_no_others(tmp_path):
+    path = write_events(tmp_path / "trace.json", ["null", '{"a":1}', "[2]", "{}", '{"a":3}'])
+    assert args_of(path) == [{}, {"a": 1}, {}, {}, {"a": 3}]
+
+
+def test_an_escape_at_every_place_in_a_text(tmp_path):
+    dicts = [{"text": "é" * (n % 2) + "x" * n + c + "y" * 9} for n in range(20) for c in '"\\\n']
+    texts = [json.dumps(each, ensure_ascii=False) for each in dicts]
+    assert args_of(write_events(tmp_path / "trace.json", texts)) == dicts
+
+
 def test_long_reals_are_rounded_as_python_rounds_them(tmp_path):
     rng = random.Random(0)
     reals = [repr(rng.uniform(-1, 1) * 10 ** rng.randrange(-9, 20)) for _ in range(300)]

@@ -33,7 +33,7 @@ from gpnpu_perf.trace.timeline import Array, Timeline
 # exactly at that segment, between two events. Otherwise it scans the segment itself.
 
 
-_SEGMENT_BYTES = 8 << 20  # each costs about 3 ms to start and to join
+_SEGMENT_BYTES = 2 << 20  # so that those in flight stay in the processor's cache
 _SEARCHED_BYTES = 1 << 16
 _BETWEEN_EVENTS = re.compile(
     rb'\}(?=\s{0,200},\s{0,200}\{\s{0,200}"(?:ph|name|cat|pid|tid|ts|args)")'
@@ -54,12 +54,17 @@ def _scan_all(
         return used
 
     def left_to_scan() -> Iterator[bytes]:
-        for segment, ahead in _scanned_ahead(_segments(pieces)):
+        spare: list[scan.ChromeScanner] = []
+        for segment, ahead in _scanned_ahead(_segments(pieces), spare):
             if ahead is None or unread or scanner.state != scan.EVENTS or scanner.base_us:
                 yield segment
             else:
-                sub_ns.append((scanner.events.phase.size, ahead.sub_ns.array()))
+                sub_ns.append((scanner.events.phase.size, ahead.sub_ns.array().copy()))
                 append_events(scanner.events, ahead.events, scan.TEXT_ID)
+                # All its texts are joined each time, so one with many is not worth keeping.
+                if len(ahead.events.strings.buffers()[1]) < _SEGMENT_BYTES // 4:
+                    ahead.drop_events()
+                    spare.append(ahead)
                 yield b""  # for the progress bar
 
     rest = source.feed_to(feed, left_to_scan() if thread_count() > 1 else pieces)
@@ -89,7 +94,10 @@ def _segments(pieces: Iterator[bytes]) -> Iterator[bytes]:
     yield b"".join(held)
 
 
-def _scanned_ahead(segments: Iterator[bytes]) -> Iterator[tuple[bytes, scan.ChromeScanner | None]]:
+def _scanned_ahead(
+    segments: Iterator[bytes], spare: list[scan.ChromeScanner]
+) -> Iterator[tuple[bytes, scan.ChromeScanner | None]]:
+    """`spare` scanners are used again, since they know the file's layouts and texts."""
     first, second = next(segments), next(segments, None)
     if second is None:
         yield first, None
@@ -104,7 +112,8 @@ def _scanned_ahead(segments: Iterator[bytes]) -> Iterator[tuple[bytes, scan.Chro
         helps = True
         for segment in chain([second], segments, [None]):
             if segment is not None:
-                waiting.append((segment, pool.submit(_scan, segment) if helps else None))
+                scanner = spare.pop() if spare else None
+                waiting.append((segment, pool.submit(_scan, segment, scanner) if helps else None))
             while len(waiting) > (0 if segment is None else thread_count() + 1):
                 oldest, future = waiting.popleft()
                 ahead = future.result() if future else None
@@ -112,9 +121,9 @@ def _scanned_ahead(segments: Iterator[bytes]) -> Iterator[tuple[bytes, scan.Chro
                 yield oldest, ahead
 
 
-def _scan(segment: bytes) -> scan.ChromeScanner | None:
+def _scan(segment: bytes, spare: scan.ChromeScanner | None) -> scan.ChromeScanner | None:
     """None unless it is whole events from end to end, with no text to repair."""
-    scanner = scan.ChromeScanner(len(segment), True)
+    scanner = spare or scan.ChromeScanner(len(segment), True)
     try:
         used = scanner.feed(segment, False)
     except TooDeep:  # it may have begun inside a string

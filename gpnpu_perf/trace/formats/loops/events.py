@@ -63,6 +63,16 @@ class EventTable:
         word = np.zeros(1, np.float64)
         self.real, self.real_bits = memoryview(word), memoryview(word.view(np.int64))
 
+    def clear(self) -> None:
+        """Forget all but the texts."""
+        for table in (self.tracks, self.stacks, self.flows, self.skipped, self.differences):
+            table.clear()
+        self.phase.size = self.stack_tracks.size = self.slow_steps = 0
+        self.time.size = self.detail.size = self.track.size = 0
+        self.name.size = self.category.size = 0
+        self.arg_offsets.size = 1
+        self.drop_args()
+
     def add(self, phase, time, detail, track, name, category):
         """Append an event, which owns the args added since the one before. Returns its index."""
         row: cython.Py_ssize_t = self.phase.size

@@ -20,7 +20,6 @@ cdef class JsonCursor:
     cdef int expect(self, int wanted) except -1 nogil
     cdef bint more(self, int closer, bint first) except -1 nogil
     cdef bint member(self, bint first) except -1 nogil
-    cdef bint member_named(self, bint first, StringPool strings, int text) except -1 nogil
     cdef int key(self) except -1 nogil
     cdef int rest_of_key(self, Py_ssize_t at) except -1 nogil
     cdef bint natural(self) except -1 nogil
@@ -38,6 +37,7 @@ cdef class JsonCursor:
     cdef bint bare_word(self) except -1 nogil
     cdef int long_scalar(self) except -1 nogil
     cdef int rare_scalar(self) except -1 with gil
+    cdef Py_ssize_t likely_end(self, Py_ssize_t longest) noexcept nogil
     cdef int copy_value(self, Bytes out, int depth, bint in_array) except -1 nogil
     cdef int copy_string(self, Bytes out) except -1 nogil
 

@@ -10,7 +10,7 @@ from gpnpu_perf.trace.formats.loops.events import Malformed, TooDeep
 if cython.compiled:
     from cython.cimports.gpnpu_perf.trace.formats.loops import events as codes
     from cython.cimports.libc.stdlib import strtod
-    from cython.cimports.libc.string import memcmp
+    from cython.cimports.libc.string import memcpy
 else:
     from gpnpu_perf.trace.formats.loops import events as codes
     from gpnpu_perf.trace.timeline.loops.buffers import Bytes
@@ -47,6 +47,26 @@ def strict_json(text: bytes) -> bytes | None:
     except (Malformed, Incomplete):
         return None
     return None if text[cursor.at :].strip() else out.take()
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _past_plain_words(
+    raw: cython.p_const_uchar, at: cython.Py_ssize_t, size: cython.Py_ssize_t
+) -> cython.Py_ssize_t:
+    """Skip eight bytes at a step, while none is a quote, a backslash or a control byte."""
+    ones: cython.ulonglong = 0x0101010101010101
+    word: cython.ulonglong = 0
+    while at + 8 <= size:
+        memcpy(cython.address(word), raw + at, 8)
+        # A byte borrows, which sets its top bit, only if it is less than what is taken from it.
+        borrows: cython.ulonglong = (word - 32 * ones) | ((word ^ ord('"') * ones) - ones)
+        if (borrows | ((word ^ ord("\\") * ones) - ones)) & ~word & (128 * ones):
+            break
+        at += 8
+    return at
 
 
 class JsonCursor:
@@ -112,24 +132,6 @@ class JsonCursor:
             self.after_space(at + 1) if at < self.size and self.raw[at] == ord(",") else self.size
         )
 
-    def member_named(self, first, strings, text):
-        """`member`, if the next key is this text. It must be one that needs no escapes."""
-        at: cython.Py_ssize_t = self.next_member(first)
-        start: cython.Py_ssize_t = strings.offsets.items[text]
-        length: cython.Py_ssize_t = strings.offsets.items[text + 1] - start
-        end: cython.Py_ssize_t = at + 1 + length
-        if end + 2 >= self.size or self.raw[at] != ord('"'):
-            return False
-        if self.raw[end] != ord('"') or self.raw[end + 1] != ord(":"):
-            return False
-        if cython.compiled:
-            if memcmp(self.raw + at + 1, strings.text.raw + start, length):
-                return False
-        elif self.raw[at + 1 : end] != strings.text.raw[start : start + length]:
-            return False
-        self.at = end + 2 + (self.raw[end + 2] == ord(" "))
-        return True
-
     def key(self):
         """Read a key and its colon. `word` is the key's last 7 bytes, to tell short keys apart."""
         self.expect(ord('"'))
@@ -163,6 +165,8 @@ class JsonCursor:
         size: cython.Py_ssize_t = self.size
         at: cython.Py_ssize_t = self.at
         self.start, self.plain = at, True
+        if cython.compiled:
+            at = _past_plain_words(raw, at, size)
         while at < size:
             byte: cython.uchar = raw[at]
             if byte == ord('"'):
@@ -349,6 +353,17 @@ class JsonCursor:
             self.integer = number if number < 2**63 else number - 2**64
         else:
             self.kind, self.real = codes.REAL, float(text)
+        return 0
+
+    def likely_end(self, longest):
+        """Where the brackets that open here close, unless strings have some. 0 if none do."""
+        raw: cython.p_const_uchar = self.raw
+        depth: cython.int = 0
+        at: cython.Py_ssize_t
+        for at in range(self.at, min(self.at + longest, self.size)):
+            depth += (raw[at] | 32 == ord("{")) - (raw[at] | 32 == ord("}"))
+            if not depth:
+                return at + 1 if at > self.at else 0
         return 0
 
     def copy_value(self, out, depth, in_array):

@@ -165,6 +165,10 @@ class KeyTable:
             self.slots[at] = key
         return 0
 
+    def clear(self) -> None:
+        np.asarray(self.slots).fill(-1)
+        self.size = self.words.size = 0
+
     def index_all(self, keys: cython.const[cython.longlong][::1]) -> np.ndarray:
         """The number of each triple in `keys`, which has them end to end."""
         result = np.empty(len(keys) // 3, np.int32)

@@ -1,12 +1,13 @@
 """Each distinct text once, as valid UTF-8, under a small integer. C types are in strings.pxd."""
 
+import sys
 from collections.abc import Iterable
 
 import cython
 import numpy as np
 
 if cython.compiled:
-    from cython.cimports.libc.string import memcmp
+    from cython.cimports.libc.string import memcmp, memcpy
 else:
     from gpnpu_perf.trace.timeline.loops.buffers import Bytes, Int32s, Int64s
 
@@ -15,24 +16,38 @@ u64 = cython.typedef(cython.ulonglong)
 
 
 @cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _mixed(mixed: u64, data: cython.p_const_uchar, at: cython.Py_ssize_t) -> u64:
+    """Takes in eight bytes. Python's product is cut to 64 bits, so it gives the same as C."""
+    word: u64 = 0
+    if cython.compiled:
+        memcpy(cython.address(word), data + at, 8)
+        mixed = (mixed ^ word) * cython.cast(u64, 0x1E3779B97F4A7C15)
+    else:
+        word = int.from_bytes(data[at : at + 8], sys.byteorder)
+        mixed = (mixed ^ word) * 0x1E3779B97F4A7C15 % 2**64
+    return mixed ^ mixed >> 32
+
+
+@cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
 def _digest(
-    data: cython.p_const_uchar, at: cython.Py_ssize_t, stop: cython.Py_ssize_t
+    data: cython.p_const_uchar, start: cython.Py_ssize_t, stop: cython.Py_ssize_t
 ) -> cython.int:
-    """Mixes four bytes at a step. Every product fits 64 bits, so Python gives the same."""
-    mixed: u64 = (stop - at) & 0xFFFF
-    while at + 4 <= stop:
-        word: u64 = (
-            data[at] | data[at + 1] << 8 | data[at + 2] << 16 | cython.cast(u64, data[at + 3]) << 24
-        )
-        mixed = (mixed ^ word) * 0x7FEB352D
-        mixed = (mixed ^ mixed >> 32) & cython.cast(u64, 0xFFFFFFFF)
-        at += 4
-    while at < stop:
-        mixed = ((mixed ^ data[at]) * 0x1000193) & cython.cast(u64, 0xFFFFFFFF)
-        at += 1
-    return (mixed * 0x2C1B3C6D) >> 24 & 0x7FFFFFFF
+    mixed: u64 = stop - start
+    at: cython.Py_ssize_t
+    if stop - start < 8:
+        for at in range(start, stop):
+            mixed = mixed << 8 | data[at]
+        mixed ^= mixed >> 29
+    else:
+        for at in range(start, stop - 8, 8):
+            mixed = _mixed(mixed, data, at)
+        mixed = _mixed(mixed, data, stop - 8)
+    return ((mixed & cython.cast(u64, 0xFFFFFFFF)) * 0x2C1B3C6D) >> 24 & 0x7FFFFFFF
 
 
 class StringPool:

@@ -7,21 +7,24 @@ import re
 from decimal import Decimal
 
 import cython
-import numpy as np
 
 from gpnpu_perf.trace.formats.loops.events import Malformed
 from gpnpu_perf.trace.formats.loops.json_text import Incomplete
 
 if cython.compiled:
+    from cython.cimports.gpnpu_perf.trace.formats.chrome.loops.joints import Joints
     from cython.cimports.gpnpu_perf.trace.formats.loops import events as codes
     from cython.cimports.gpnpu_perf.trace.formats.loops.events import EventTable
     from cython.cimports.gpnpu_perf.trace.formats.loops.json_text import JsonCursor
     from cython.cimports.gpnpu_perf.trace.timeline.loops.buffers import Bytes, Int32s, KeyTable
+    from cython.cimports.gpnpu_perf.trace.timeline.loops.strings import StringPool
 else:
+    from gpnpu_perf.trace.formats.chrome.loops.joints import Joints
     from gpnpu_perf.trace.formats.loops import events as codes
     from gpnpu_perf.trace.formats.loops.events import EventTable
     from gpnpu_perf.trace.formats.loops.json_text import JsonCursor
     from gpnpu_perf.trace.timeline.loops.buffers import Bytes, Int32s, KeyTable
+    from gpnpu_perf.trace.timeline.loops.strings import StringPool
 
 i32 = cython.typedef(cython.int)
 i64 = cython.typedef(cython.longlong)
@@ -30,7 +33,8 @@ TEXT_ID = -(2**62)  # a pid or tid that is text is this plus its string id
 ABSENT = cython.declare(i64, -(2**63) + 1)
 _TEXT_ID = cython.declare(i64, TEXT_ID)
 _MAX_US = cython.declare(i64, 4 * 10**15)  # so that a sum of two times in ns fits 64 bits
-_GUESSES = cython.declare(i32, 4096)
+_LONGEST_SPELLING = cython.declare(i32, 1024)
+_MOST_SPELLING_BYTES = 1 << 20
 
 START, MEMBERS, EVENTS, SEEKING, DONE = range(5)
 _EVENT_START = re.compile(rb'[,\n\[]\s{0,200}(\{\s{0,200}"(?:ph|name|cat|pid|tid|ts|dur|args|id)")')
@@ -52,6 +56,12 @@ _ID2 = cython.declare(i64, int.from_bytes(b"id2"))
 _BIND_ID = cython.declare(i64, int.from_bytes(b"bind_id"))
 _FLOW_IN = cython.declare(i64, int.from_bytes(b"flow_in"))
 _FLOW_OUT = cython.declare(i64, int.from_bytes(b"low_out"))  # a word holds the last 7 bytes
+# What else may lie beyond a joint. No word is negative.
+_OPENING = cython.declare(i64, -1)
+_CLOSING = cython.declare(i64, -2)
+_NOTHING = cython.declare(i64, -3)  # the closing of an empty event
+_IN_ID2 = cython.declare(i64, -4)  # less the first byte of the key
+_IN_ARGS = cython.declare(i64, -300)  # less the key's string id
 
 
 @cython.final
@@ -71,9 +81,14 @@ class ChromeScanner:
     done: cython.Py_ssize_t  # how much of the piece has been read whole
     scratch: Bytes
     unnamed: i32
-    guesses: i32[::1]  # the key that last followed another, by a hash of that and its context
+    joints: Joints
+    spellings: StringPool  # nested values as the file has them
+    compact: Int32s  # per spelling, the value's string id, or -1
     series: KeyTable  # numbers each counter's name, key and id
     series_names: Int32s
+    last_pid: i64
+    last_tid: i64
+    last_thread: i32
     # The event being read.
     phase: i32
     scope: i32
@@ -83,6 +98,7 @@ class ChromeScanner:
     duration: i64
     time_ps: i32
     duration_ps: i32
+    ns: i64  # the last time that was read
     rest_ps: i32
     pid: i64
     tid: i64
@@ -96,17 +112,25 @@ class ChromeScanner:
     def __init__(self, input_bytes: int, bare_events: bool):
         self.events = EventTable(input_bytes // 4)
         self.detours = self.done = 0
+        self.last_pid = self.last_tid = ABSENT
         self.sub_ns, self.attributes, self.scratch = Int32s(), {}, Bytes()
         self.state = EVENTS if bare_events else START
         self.found_events, self.in_object, self.base_us = bare_events, False, 0
-        self.guesses = memoryview(np.full(_GUESSES, -1, np.int32))
+        self.joints, self.spellings, self.compact = Joints(), StringPool(), Int32s()
         self.series, self.series_names = KeyTable(), Int32s()
         self.unnamed = self.events.strings.intern("[No name]")
+
+    def drop_events(self) -> None:
+        """Go on with the same texts and joints, and in the same memory."""
+        self.events.clear()
+        self.sub_ns.size, self.last_tid = 0, ABSENT
 
     def feed(self, data: bytes, is_last: cython.bint) -> int:
         """Read the whole events and members in `data`. Returns how many bytes they took."""
         self.json = JsonCursor(data)
         self.done = 0
+        if self.spellings.text.size > _MOST_SPELLING_BYTES:
+            self.spellings, self.compact = StringPool(), Int32s()
         while True:
             try:
                 if self.state == EVENTS:
@@ -251,17 +275,53 @@ class ChromeScanner:
         self.pid = 0
         self.tid = self.time = self.duration = self.id = self.bind_id = ABSENT
         self.local_id = self.binds_enclosing = self.flow_in = self.flow_out = False
-        self.json.at += 1
-        first: cython.bint = True
-        while self.json.member(first):
-            first = False
-            is_whole: cython.bint = self.json.stop - self.json.start < 8 + (
-                self.json.word == _FLOW_OUT
-            )
-            self._read_field(self.json.word if is_whole else 0)
-        if first:
-            self.phase = -1
-        return 0
+        joint: i32 = 0
+        field: i64 = _OPENING
+        while True:
+            known: i32 = self.joints.pass_next(joint, self.json)
+            if known >= 0:
+                joint, field = known, self.joints.meaning[known]
+            else:
+                start: cython.Py_ssize_t = self.json.at
+                field = self._parse_joint(field)
+                # Such a key with no object after it is the start of a longer joint.
+                is_kept: cython.bint = not self.json.repaired and field not in (_ARGS, _ID2)
+                joint = self.joints.learn(joint, self.json, start, field) if is_kept else -1
+            if field <= _IN_ARGS:
+                self._read_arg(_IN_ARGS - field)
+            elif field >= 0:
+                self._read_field(field)
+            elif field <= _IN_ID2:
+                self._read_id2(_IN_ID2 - field)
+            else:
+                self.phase = self.phase if field == _CLOSING else -1
+                return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def _parse_joint(self, previous: i64) -> i64:
+        """Go from one field's value to the next value, or past the event's end. Says which."""
+        inside: i64 = _ARGS if previous <= _IN_ARGS else _ID2 if previous <= _IN_ID2 else 0
+        first: cython.bint = previous == _OPENING
+        self.json.at += first
+        while True:
+            if not self.json.member(first):
+                if not inside:
+                    return _NOTHING if first else _CLOSING
+                inside, first = 0, False
+                continue
+            if inside == _ARGS:
+                return _IN_ARGS - self.json.intern(self.events.strings)
+            if inside == _ID2:
+                return _IN_ID2 - self._first_byte()
+            field: i64 = self.json.word
+            if self.json.stop - self.json.start >= 8 + (field == _FLOW_OUT):
+                return 0
+            if field not in (_ARGS, _ID2) or self.json.peek() != ord("{"):
+                return field
+            inside, first = field, True
+            self.json.at += 1
 
     @cython.cfunc
     @cython.nogil
@@ -273,10 +333,12 @@ class ChromeScanner:
         if field == _TID and self.json.natural():
             self.tid = self.json.integer
             return 0
-        if field == _ARGS and self.json.peek() == ord("{"):
-            return self._read_args()
-        if field == _ID2 and self.json.peek() == ord("{"):
-            return self._read_id2()
+        if field == _TS and not self.base_us and self._read_plain_time():
+            self.time, self.time_ps = self.ns, self.rest_ps
+            return 0
+        if field == _DUR and self._read_plain_time():
+            self.duration, self.duration_ps = self.ns, self.rest_ps
+            return 0
         if not self._read_simple_value():
             return 0
         if field == _PH:
@@ -377,93 +439,105 @@ class ChromeScanner:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def _read_id2(self) -> i32:
-        self.json.at += 1
-        first: cython.bint = True
-        while self.json.member(first):
-            first = False
-            letter: i32 = self._first_byte()  # of "local" or "global"
-            if self._read_simple_value() and letter in b"lg":
-                self.local_id = letter == ord("l")
-                self.id = self._identifier()
+    def _read_id2(self, letter: i32) -> i32:
+        if self._read_simple_value() and letter in b"lg":  # for "local" or "global"
+            self.local_id = letter == ord("l")
+            self.id = self._identifier()
         return 0
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def _read_args(self) -> i32:
-        self.json.at += 1
-        key: i32 = -1
-        while True:
-            key = self._next_key(key)
-            if key < 0:
-                return 0
-            if self.json.peek() == ord('"'):
-                self.json.string(False)
-                self.events.add_arg(key, codes.TEXT, self.json.intern(self.events.strings))
-                continue
-            if self.json.natural():
-                self.events.add_arg(key, codes.INT, self.json.integer)
-                continue
-            if not self._read_simple_value():
-                nested: i32 = self.events.strings.intern_raw(self.scratch.raw, 0, self.scratch.size)
-                self.events.add_arg(key, codes.JSON, nested)
-                continue
-            self.json.scalar()
-            if self.json.kind == codes.TEXT:
-                raise Malformed
-            value: i64 = (
-                self.events.bits_of(self.json.real)
-                if self.json.kind == codes.REAL
-                else self.json.integer
-            )
-            self.events.add_arg(key, self.json.kind, value)
+    def _read_arg(self, key: i32) -> i32:
+        if self.json.natural():
+            return self.events.add_arg(key, codes.INT, self.json.integer)
+        byte: i32 = self.json.peek()
+        if byte == ord('"'):
+            self.json.string(False)
+            return self.events.add_arg(key, codes.TEXT, self.json.intern(self.events.strings))
+        if byte == ord("{") or byte == ord("[") or byte == ord("n"):
+            return self.events.add_arg(key, codes.JSON, self._nested())
+        self.json.token()
+        self.json.scalar()
+        if self.json.kind == codes.TEXT:
+            raise Malformed
+        is_real: cython.bint = self.json.kind == codes.REAL
+        value: i64 = self.events.bits_of(self.json.real) if is_real else self.json.integer
+        return self.events.add_arg(key, self.json.kind, value)
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(-2)
-    def _next_key(self, previous: i32) -> i32:
-        """Read an arg's key, or the closing brace as -1. `previous` is -1 before the first.
+    @cython.exceptval(-1)
+    def _nested(self) -> i32:
+        """Read a value as compact JSON. Shapes and grids repeat, so a spelling is parsed once."""
+        stop: cython.Py_ssize_t = self.json.likely_end(_LONGEST_SPELLING)
+        spelling: i32 = -1
+        if stop and not self.json.lenient:
+            spelling = self.spellings.intern_raw(self.json.raw, self.json.at, stop)
+            if spelling == self.compact.size:
+                self.compact.push(-1)
+            if self.compact.items[spelling] >= 0:
+                self.json.at = stop
+                return self.compact.items[spelling]
+        self._read_simple_value()
+        text: i32 = self.events.strings.intern_raw(self.scratch.raw, 0, self.scratch.size)
+        if spelling >= 0 and self.json.at == stop and not self.json.repaired:
+            self.compact.items[spelling] = text
+        return text
 
-        Events of one thread and category repeat their keys, and a guess saves hashing each.
-        """
-        context: i64 = (self.tid & 0xFF) * 37 + (self.category & 0xFF) * 11
-        place: cython.Py_ssize_t = (previous + 16 * context) & (_GUESSES - 1)
-        key: i32 = self.guesses[place]
-        if key >= 0 and self.json.member_named(previous < 0, self.events.strings, key):
-            return key
-        if not self.json.member(previous < 0):
-            return -1
-        key = self.json.intern(self.events.strings)
-        self.guesses[place] = key if self.json.plain else -1
-        return key
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def _read_plain_time(self) -> cython.bint:
+        """Read the next value into `ns` if it is only digits and a point, as most are."""
+        stop: cython.Py_ssize_t = self._read_digits(self.json.at, self.json.size)
+        if stop == self.json.at or stop == self.json.size:
+            return False
+        byte: cython.uchar = self.json.raw[stop]
+        if byte != ord(",") and byte != ord("}") and byte > 32:
+            return False
+        self.json.at = stop
+        return True
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-2, check=True)
     def _nanoseconds(self, is_time: cython.bint) -> i64:
-        """The last token, in microseconds, from its digits: a double holds too few of them."""
-        data: cython.p_const_uchar = self.json.raw
-        whole: i64 = 0
-        tenths_of_ps: i64 = 0
-        place: i64 = 0
-        at: cython.Py_ssize_t
-        for at in range(self.json.start, self.json.stop):
-            byte: cython.uchar = data[at]
-            if byte == ord(".") and place == 0:
-                place = 10_000_000
-            elif byte < ord("0") or byte > ord("9") or whole >= _MAX_US:
-                return self._rare_nanoseconds(is_time)
-            elif place == 0:
-                whole = whole * 10 + (byte - ord("0"))
-            elif place > 1:
-                place = cython.cdiv(place, 10)
-                tenths_of_ps += place * (byte - ord("0"))
-        if whole >= _MAX_US or self.json.start == self.json.stop or (is_time and self.base_us):
+        """The last token, which is in microseconds."""
+        stop: cython.Py_ssize_t = self._read_digits(self.json.start, self.json.stop)
+        if stop == self.json.start or stop < self.json.stop or (is_time and self.base_us):
             return self._rare_nanoseconds(is_time)
-        ns: i64 = (tenths_of_ps + 5000) // 10_000
-        self.rest_ps = (tenths_of_ps + 5) // 10 - 1000 * ns
-        return whole * 1000 + ns
+        return self.ns
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def _read_digits(self, start: cython.Py_ssize_t, limit: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        """Microseconds to `ns` and `rest_ps`, which a double has too few digits for.
+
+        Returns where they end, or `start` if they are too many.
+        """
+        data: cython.p_const_uchar = self.json.raw
+        at: cython.Py_ssize_t = start
+        whole: i64 = 0
+        while at < limit and ord("0") <= data[at] <= ord("9"):
+            whole = whole * 10 + (data[at] - ord("0"))
+            at += 1
+            if whole >= _MAX_US:
+                return start
+        tenths_of_ps: cython.uint = 0
+        if at < limit and data[at] == ord("."):
+            at += 1
+            for _ in range(7):
+                tenths_of_ps *= 10
+                if at < limit and ord("0") <= data[at] <= ord("9"):
+                    tenths_of_ps += data[at] - ord("0")
+                    at += 1
+            while at < limit and ord("0") <= data[at] <= ord("9"):
+                at += 1
+        ns: i32 = (tenths_of_ps + 5000) // 10_000
+        self.ns, self.rest_ps = whole * 1000 + ns, (tenths_of_ps + 5) // 10 - 1000 * ns
+        return at
 
     @cython.cfunc
     @cython.with_gil
@@ -492,7 +566,10 @@ class ChromeScanner:
     def _emit(self) -> i32:
         phase: i32 = self.phase
         tid: i64 = self.pid if self.tid == ABSENT else self.tid  # the main thread
-        thread: i32 = self.events.tracks.index(codes.THREAD, self.pid, tid)
+        if tid != self.last_tid or self.pid != self.last_pid:
+            self.last_pid, self.last_tid = self.pid, tid
+            self.last_thread = self.events.tracks.index(codes.THREAD, self.pid, tid)
+        thread: i32 = self.last_thread
         if phase == ord("M"):
             return self._add(codes.METADATA, 0, thread, self.name)
         if phase <= 0:
