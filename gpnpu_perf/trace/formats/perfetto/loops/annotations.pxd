@@ -12,7 +12,7 @@ cdef class Annotations:
     cdef KeyTable interned
     cdef Int32s interned_text
     cdef long long[::1] recent
-    cdef Bytes scratch
+    cdef Bytes scratch, entries
     cdef StringPool written_json
     cdef Int32s parsed_json
     cdef int key, kind
@@ -27,7 +27,9 @@ cdef class Annotations:
     cdef int read_json(self, Py_ssize_t at, Py_ssize_t stop) except -1 nogil
     cdef int parse_json(self, Py_ssize_t at, Py_ssize_t stop) except -1 with gil
     cdef int forget_json(self) except -1 with gil
-    cdef int read_entries(self, Py_ssize_t at, Py_ssize_t stop, int number, int depth) except -1 with gil
+    cdef int read_entries(self, Py_ssize_t at, Py_ssize_t stop, int number) except -1 with gil
+    cdef int put_entries(self, Py_ssize_t at, Py_ssize_t stop, int number, int depth) except -1
     cdef int read_nested_value(self, Py_ssize_t at, Py_ssize_t stop, int depth) except -1 with gil
+    cdef int put_value(self, Bytes out) except -1
     cdef bytes as_json(self)
     cdef int set_json(self, bytes text) except -1

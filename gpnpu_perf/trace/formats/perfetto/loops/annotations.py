@@ -62,6 +62,7 @@ class Annotations:
     def __init__(self, events):
         self.events, self.wire, self.generation = events, None, 0
         self.interned, self.interned_text, self.scratch = KeyTable(), Int32s(), Bytes()
+        self.entries = Bytes()  # the JSON of the dict or array that is being read
         self.key = self.kind = self.value = 0
         self.recent = memoryview(np.full(3 * 4 << 12, -1, np.int64))
         self.forget_json()
@@ -118,7 +119,9 @@ class Annotations:
         return self.events.strings.intern_raw(self.wire.raw, self.wire.start, stop)
 
     def add(self, at, stop):
-        self.read(at, stop, 0)
+        container: cython.int = self.read(at, stop, 0)
+        if container:
+            self.read_entries(at, stop, container)
         if self.key < 0 or self.kind == 0:
             return self.events.skip(_UNREADABLE)
         return self.events.add_arg(self.key, self.kind, self.value)
@@ -165,7 +168,7 @@ class Annotations:
         return at
 
     def read(self, at, stop, depth):
-        first: cython.Py_ssize_t = at
+        """Returns the field of its entries, which are left unread, if it is a dict or an array."""
         key: cython.int = -1
         container: cython.int = 0
         self.kind = 0
@@ -201,10 +204,8 @@ class Annotations:
                 or number == fields.DebugAnnotation_array_values
             ):
                 container = number
-        if container:
-            self.read_entries(first, stop, container, depth + 1)
         self.key = key
-        return 0
+        return container
 
     def read_json(self, at, stop):
         """Values such as shapes repeat, so each distinct one is parsed once."""
@@ -232,21 +233,36 @@ class Annotations:
         self.written_json, self.parsed_json = StringPool(), Int32s()
         return 0
 
-    def read_entries(self, at, stop, number, depth):
+    def read_entries(self, at, stop, number):
+        key: cython.int = self.key
+        self.entries.size = 0
+        self.put_entries(at, stop, number, 1)
+        self.key, self.kind = key, codes.JSON
+        self.value = self.events.strings.intern_raw(self.entries.raw, 0, self.entries.size)
+        return 0
+
+    def put_entries(self, at, stop, number, depth):
         if depth > MAX_NESTING:
             raise TooDeep
-        entries: list = []
         is_dict: cython.bint = number == fields.DebugAnnotation_dict_entries
+        self.entries.push(ord("{") if is_dict else ord("["))
+        empty: cython.Py_ssize_t = self.entries.size
         while at < stop:
             at = self.wire.field(at, stop)
-            if self.wire.number == number:
-                self.read(self.wire.start, at, depth)
-                entry: bytes = self.as_json()
-                if is_dict:
-                    self.kind, self.value = codes.TEXT, self.key
-                    entry = self.as_json() + b":" + entry
-                entries.append(entry)
-        return self.set_json((b"{%b}" if is_dict else b"[%b]") % b",".join(entries))
+            if self.wire.number != number:
+                continue
+            first: cython.Py_ssize_t = self.wire.start
+            container: cython.int = self.read(first, at, depth)
+            if self.entries.size > empty:
+                self.entries.push(ord(","))
+            if is_dict:
+                put_scalar(self.entries, self.events.strings, codes.TEXT, self.key, 0)
+                self.entries.push(ord(":"))
+            if container:
+                self.put_entries(first, at, container, depth + 1)
+            else:
+                self.put_value(self.entries)
+        return self.entries.push(ord("}") if is_dict else ord("]"))
 
     def read_nested_value(self, at, stop, depth):
         """The older form, with keys and values in separate lists."""
@@ -284,11 +300,14 @@ class Annotations:
             return self.set_json(b"{%b}" % b",".join(members))
         return self.set_json(b"[%b]" % b",".join(values)) if nested_type == fields.ARRAY else 0
 
-    def as_json(self):
+    def put_value(self, out):
         if self.kind == 0:
-            return b"null"
+            return out.put(b"null")
         self.events.real_bits[0] = self.value
-        put_scalar(self.scratch, self.events.strings, self.kind, self.value, self.events.real[0])
+        return put_scalar(out, self.events.strings, self.kind, self.value, self.events.real[0])
+
+    def as_json(self):
+        self.put_value(self.scratch)
         return self.scratch.take()
 
     def set_json(self, text):

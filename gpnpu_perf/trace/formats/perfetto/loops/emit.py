@@ -170,6 +170,7 @@ class PacketEmitter:
         return self.out.take()
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _begin(self, kind: i32, uuid: i32) -> i32:
         at: index = _room(self.event)
         at = _number(self.event.raw, at, fields.TrackEvent_type, kind)
@@ -177,6 +178,7 @@ class PacketEmitter:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _describe(self, which: i64) -> i32:
         at: index = _room(self.event)
         if self.name[which] >= 0:
@@ -192,6 +194,7 @@ class PacketEmitter:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _annotate(self, tag: i32, value: i64) -> i32:
         kind: i32 = tag & 7
         if kind == codes.JSON:
@@ -219,6 +222,7 @@ class PacketEmitter:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _annotate_nested(self, key: i32, text: i32) -> i32:
         if text == self.null:
             return 0  # a bare null crashes trace_processor, and in SQL it equals no arg
@@ -229,6 +233,7 @@ class PacketEmitter:
         return _wrap(self.event, fields.TrackEvent_debug_annotations, self.nested)
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _text_entry(self, iid_field: i32, iid: i32, text_field: i32, text: i32) -> i32:
         """Fill `nested` with a message of an id and a text."""
         at: index = _room(self.nested)
@@ -238,12 +243,14 @@ class PacketEmitter:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1)
     def _iid(self, table: i32, text: i32) -> i32:
         """The text's id in a table. On its first use, the packet also defines it."""
         iid: i32 = self.iids[table, text]
         return iid or self._define(table, text)
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _define(self, table: i32, text: i32) -> i32:
         self.iid_counts[table] += 1
         iid: i32 = self.iid_counts[table]
@@ -253,6 +260,7 @@ class PacketEmitter:
         return iid
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _finish_packet(self, time: i64) -> i32:
         packet: Bytes = self.nested
         at: index = _room(packet)
