@@ -325,9 +325,9 @@ class Args:
             block = _block_of(part)
             if block.key_ids.isdisjoint(unwanted):
                 return block
-            kept = ~np.isin(block.tags >> 3, unwanted)
-            offsets = np.concatenate([[0], np.cumsum(kept)])[block.offsets]
-            return ArgBlock(block.sets, offsets, block.tags[kept], block.values[kept])
+            is_kept = np.ones(max(block.key_ids) + 1, np.uint8)
+            is_kept[list(block.key_ids.intersection(unwanted))] = 0
+            return ArgBlock(block.sets, *BlockReader(block).rows_of_keys(is_kept.data))
 
         parts: list[ArgBlock | DeferredBlock] = []
         for part in self.parts if unwanted else ():

@@ -14,6 +14,8 @@ cdef class JsonCursor:
     cdef double real
     cdef Bytes scratch
     cdef Py_ssize_t slow_steps
+    cdef int restart(self, bytes data) except -1
+    cdef bint copy_whole(self, bytes text, Bytes out) except -1
     cdef int peek(self) except -1 nogil
     cdef inline Py_ssize_t after_space(self, Py_ssize_t at) noexcept nogil
     cdef inline Py_ssize_t next_member(self, bint first) noexcept nogil

@@ -38,17 +38,6 @@ def _unescape(match):
     return json.loads(b'"' + match[0] + b'"').encode(errors="replace")
 
 
-def strict_json(text: bytes) -> bytes | None:
-    """The value as compact, valid JSON, or None if it cannot be read."""
-    cursor: JsonCursor = JsonCursor(text + b" ")
-    out: Bytes = Bytes()
-    try:
-        cursor.copy_value(out, 0, True)
-    except (Malformed, Incomplete):
-        return None
-    return None if text[cursor.at :].strip() else out.take()
-
-
 @cython.cfunc
 @cython.inline
 @cython.nogil
@@ -73,12 +62,25 @@ class JsonCursor:
     """After a string or token, its bytes run from `start` to `stop`."""
 
     def __init__(self, data: bytes):
+        self.real, self.scratch = 0.0, Bytes()
+        self.slow_steps = 0  # how often it has taken the GIL
+        self.restart(data)
+
+    def restart(self, data):
         self.data = data
         self.raw, self.size = data, len(data)  # read unchecked, so every loop stops at `size`
         self.at = self.start = self.stop = self.kind = self.integer = self.word = 0
         self.lenient = self.plain = self.canonical = self.repaired = False
-        self.real, self.scratch = 0.0, Bytes()
-        self.slow_steps = 0  # how often it has taken the GIL
+        return 0
+
+    def copy_whole(self, text, out):
+        """Append a text as compact, valid JSON. Returns whether all of it is one value."""
+        self.restart(text + b" ")
+        try:
+            self.copy_value(out, 0, True)
+        except (Malformed, Incomplete):
+            return False
+        return not text[self.at :].strip()
 
     def peek(self):
         """The next byte that is not white space."""

@@ -18,6 +18,28 @@ class BlockReader:
             for row in range(len(tags)):
                 present[tags[row]] = 1
 
+    def rows_of_keys(self, is_kept: cython.const[cython.uchar][::1]) -> tuple:
+        """Arrays of offsets, tags and values, with the rows whose key is kept."""
+        most: cython.Py_ssize_t = len(self.tags)
+        made = (
+            np.zeros(len(self.offsets), np.int64),
+            np.empty(most, np.int32),
+            np.empty(most, np.int64),
+        )
+        offsets: cython.longlong[::1] = memoryview(made[0])
+        tags: cython.int[::1] = memoryview(made[1])
+        values: cython.longlong[::1] = memoryview(made[2])
+        size: cython.Py_ssize_t = 0
+        arg_set: cython.Py_ssize_t
+        row: cython.Py_ssize_t
+        with cython.nogil:
+            for arg_set in range(len(offsets) - 1):
+                for row in range(self.offsets[arg_set], self.offsets[arg_set + 1]):
+                    tags[size], values[size] = self.tags[row], self.values[row]
+                    size += is_kept[self.tags[row] >> 3]
+                offsets[arg_set + 1] = size
+        return made[0], made[1][:size], made[2][:size]
+
     def mark_keys(
         self, bit_of_key: cython.const[cython.uint][::1], marks: cython.uint[::1], stretch: tuple
     ):

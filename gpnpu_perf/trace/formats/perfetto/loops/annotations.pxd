@@ -1,5 +1,6 @@
 cimport cython
 from gpnpu_perf.trace.formats.loops.events cimport EventTable
+from gpnpu_perf.trace.formats.loops.json_text cimport JsonCursor
 from gpnpu_perf.trace.formats.loops.wire cimport Wire
 from gpnpu_perf.trace.timeline.loops.buffers cimport Bytes, Int32s, KeyTable
 from gpnpu_perf.trace.timeline.loops.strings cimport StringPool
@@ -13,6 +14,7 @@ cdef class Annotations:
     cdef Int32s interned_text
     cdef long long[::1] recent
     cdef Bytes scratch, entries
+    cdef JsonCursor json
     cdef StringPool written_json
     cdef Int32s parsed_json
     cdef int key, kind

@@ -4,7 +4,7 @@ import cython
 import numpy as np
 
 from gpnpu_perf.trace.formats.loops.events import TooDeep
-from gpnpu_perf.trace.formats.loops.json_text import MAX_NESTING, strict_json
+from gpnpu_perf.trace.formats.loops.json_text import MAX_NESTING
 
 if cython.compiled:
     from cython.cimports.gpnpu_perf.protos import perfetto_fields as fields
@@ -13,7 +13,7 @@ if cython.compiled:
 else:
     from gpnpu_perf.protos import perfetto_fields as fields
     from gpnpu_perf.trace.formats.loops import events as codes
-    from gpnpu_perf.trace.formats.loops.json_text import put_scalar
+    from gpnpu_perf.trace.formats.loops.json_text import JsonCursor, put_scalar
     from gpnpu_perf.trace.timeline.loops.buffers import Bytes, Int32s, KeyTable
     from gpnpu_perf.trace.timeline.loops.strings import StringPool
 
@@ -65,6 +65,7 @@ class Annotations:
         self.entries = Bytes()  # the JSON of the dict or array that is being read
         self.key = self.kind = self.value = 0
         self.recent = memoryview(np.full(3 * 4 << 12, -1, np.int64))
+        self.json = JsonCursor(b"")
         self.forget_json()
 
     def read_interned(self, at, stop):
@@ -219,10 +220,10 @@ class Annotations:
         return 0
 
     def parse_json(self, at, stop):
-        text: bytes = strict_json(self.wire.data[at:stop])
-        if text is not None:
-            self.set_json(text)
+        if self.json.copy_whole(self.wire.data[at:stop], self.scratch):
+            self.set_json(self.scratch.take())
         else:
+            self.scratch.size = 0
             self.kind, self.value = (
                 codes.TEXT,
                 self.events.strings.intern_raw(self.wire.raw, at, stop),
