@@ -36,6 +36,7 @@ def write(timeline: Timeline, parts: Iterable[Part] | None) -> Iterator[Piece]:
 
 def _events(part: Part, first_row_uuid: int) -> Iterator[Piece]:
     timeline, slices = part.timeline, part.timeline.slices
+    args = timeline.args.cursor()  # first, since working out deferred args takes the most memory
     instant = _instants(part)
     marks = _marks_in_order(part, instant)
     time = np.empty(2 * len(slices), np.int64)
@@ -43,7 +44,7 @@ def _events(part: Part, first_row_uuid: int) -> Iterator[Piece]:
     time += timeline.origin_ns
     emitter = PacketEmitter(
         timeline.strings,
-        timeline.args.cursor(),
+        args,
         time,
         instant.view(np.uint8),
         part.row + first_row_uuid,
