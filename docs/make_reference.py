@@ -131,7 +131,7 @@ def option_sets(function):
     last = [*inspect.signature(function).parameters.values()][-1:]
     unpacked = [kind for p in last if p.kind == p.VAR_KEYWORD for kind in get_args(p.annotation)]
     names = {name for kind in unpacked for name in kind.__annotations__}
-    taken = [kind.__doc__ for kind in SETS if names >= kind.__annotations__.keys()]
+    taken = [kind.__doc__ for kind in SETS if names & kind.__annotations__.keys()]
     taken += ["`machine`"] if "machine" in names else []
     return f" Options: {', '.join(taken)}." if taken else ""
 

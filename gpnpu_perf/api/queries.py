@@ -14,6 +14,7 @@ from gpnpu_perf.api.options import (
 )
 from gpnpu_perf.common.errors import GpnpuError, listed, notify, unknown_name
 from gpnpu_perf.common.files import PathLike, keeping_inputs
+from gpnpu_perf.common.progress import progress
 from gpnpu_perf.inputs.arguments import Traces
 from gpnpu_perf.inputs.sessions import open_session
 from gpnpu_perf.render.table import printable
@@ -59,7 +60,8 @@ class Connection:
         """
         found = find_query(sql)
         values, part = _values_and_options(found, params, dict(named), PartOfRun.__annotations__)
-        return self._session.run(found, values, Part(**part)).dataframe()
+        with progress("Querying"):
+            return self._session.run(found, values, Part(**part)).dataframe()
 
     @property
     def traces(self) -> "pd.DataFrame":
@@ -163,6 +165,7 @@ def _values_and_options(
 
 
 @keeping_inputs()
+@progress("Querying")
 def query_rows(
     sql: Query | PathLike, traces: Traces, params: Parameters | None, options: Options
 ) -> Result:

@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -12,10 +13,12 @@ import typer
 
 from gpnpu_perf.api.options import SETS, Flag, Settings
 from gpnpu_perf.common.errors import GpnpuError, notify
+from gpnpu_perf.common.progress import progress
 from gpnpu_perf.common.quantities import parse_choice, parse_count, parse_size, parsed
 from gpnpu_perf.render.text import Format
 
 Parser = Callable[[Any], Any]
+_WAITING = ("shell_command", "ingest_command")  # their time is the user's, or the producer's
 
 FormatFlag = Annotated[Format, typer.Option("--format", help="For people, or exact for programs.")]
 KernelArgument = Annotated[
@@ -108,7 +111,8 @@ def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
         for name, value in given.items():
             if value is not None and (parse := parsers[name]):
                 given[name] = parse(value)
-        command(**given)
+        with nullcontext() if command.__name__ in _WAITING else progress("Working"):
+            command(**given)
 
     run.__dict__["__signature__"] = inspect.Signature(shown)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}

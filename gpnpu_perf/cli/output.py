@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, TextIO
 
 from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.progress import without_progress
 from gpnpu_perf.render.table import printable
 from gpnpu_perf.render.text import (
     Format,
@@ -61,6 +62,7 @@ def terminal_width() -> int | None:
     return None
 
 
+@without_progress()
 def emit(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     try:

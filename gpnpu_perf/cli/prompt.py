@@ -12,6 +12,7 @@ from typing import get_args
 from gpnpu_perf.cli.flags import pairs
 from gpnpu_perf.cli.output import emit, say, show_rows, terminal_width
 from gpnpu_perf.common.errors import GpnpuError, unknown_name
+from gpnpu_perf.common.progress import progress
 from gpnpu_perf.common.quantities import parse_choice
 from gpnpu_perf.render.table import printable
 from gpnpu_perf.render.text import Format, Records, catalog_text
@@ -134,7 +135,8 @@ class Prompt:
         params = {name: value for name, value in self.params.items() if name in used}
         # A window limits only our views, and must not stop a query of Perfetto's tables.
         part = self.part if self.session.can_limit(query) else WHOLE
-        result = self.session.run(query, params | (given or {}), part)
+        with progress("Querying"):
+            result = self.session.run(query, params | (given or {}), part)
         if result.columns:
             show_rows(result, self.form)
 

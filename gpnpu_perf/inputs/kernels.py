@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gpnpu_perf.common.errors import GpnpuError, notify
 from gpnpu_perf.common.files import PathLike
+from gpnpu_perf.common.progress import progress
 from gpnpu_perf.machine import Machine, load_machine
 
 if TYPE_CHECKING:  # every command loads this file, and most never meet a kernel
@@ -84,15 +85,16 @@ def load_kernel(
     if is_model(path):
         from gpnpu_perf.npu.compiler import compile_onnx
 
-        return compile_onnx(
-            path,
-            load_machine(machine),
-            quantize=quantize,
-            dims=dims,
-            allow_unknown=allow_unknown_ops,
-            input_type=input_type,
-            output_type=output_type,
-        )
+        with progress("Compiling"):
+            return compile_onnx(
+                path,
+                load_machine(machine),
+                quantize=quantize,
+                dims=dims,
+                allow_unknown=allow_unknown_ops,
+                input_type=input_type,
+                output_type=output_type,
+            )
     if quantize or dims:
         raise GpnpuError(f"{kernel}: --quantize and --dim are for .onnx models. Leave them out.")
     if input_type or output_type:

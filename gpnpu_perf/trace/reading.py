@@ -7,6 +7,7 @@ from functools import cache
 
 from gpnpu_perf.common.errors import GpnpuError, notify
 from gpnpu_perf.common.files import PathLike, open_input
+from gpnpu_perf.common.progress import progress
 from gpnpu_perf.trace.capture.engines import with_engine_facts, with_engine_path
 from gpnpu_perf.trace.capture.graph import CRITICAL
 from gpnpu_perf.trace.dialects import ReadOptions, assign_roles, native
@@ -43,7 +44,7 @@ def opened(path: PathLike) -> Iterator[Source]:
     """An error in reading it gets the file's name."""
     _mention_if_uncompiled()
     real = file_of(path)
-    with open_input(real) as file:
+    with open_input(real) as file, progress(f"Reading {real.name}"):
         try:
             yield Source(file, real.name, real)
         except GpnpuError as error:

@@ -13,6 +13,7 @@ import msgspec
 
 from gpnpu_perf.common.errors import GpnpuError, unknown_name, unreadable_version
 from gpnpu_perf.common.files import PathLike, note_input, open_input, read_text, write_text
+from gpnpu_perf.common.progress import without_progress
 from gpnpu_perf.common.quantities import (
     number_or_text,
     parse_number,
@@ -96,7 +97,8 @@ def run_kernel_script(path: PathLike, parameters: Mapping[str, object] | None = 
     folder = str(Path(path).resolve().parent)
     sys.path.insert(0, folder)
     try:
-        with redirect_stdout(sys.stderr):  # stdout is for results
+        # The script may print, ask or stop in a debugger. Our stdout is for results.
+        with without_progress(), redirect_stdout(sys.stderr):
             names = runpy.run_path(str(path), run_name="gpnpu_kernel")
             kernel = _kernel_among(names, parameters or {})
     except (Exception, SystemExit) as error:

@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from gpnpu_perf.common.errors import GpnpuError, unknown_name
+from gpnpu_perf.common.progress import progress
 from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.kernel import Kernel
@@ -127,6 +128,7 @@ class Run(Shown):
         return replace(steady, latency=measured.latency)
 
 
+@progress("Simulating")
 def simulate(
     kernel: Kernel,
     machine: Machine,

@@ -20,6 +20,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from gpnpu_perf.analysis.landing import Landing
 from gpnpu_perf.common.errors import GpnpuError, notify
 from gpnpu_perf.common.files import open_input
+from gpnpu_perf.common.progress import without_progress
 from gpnpu_perf.render.ui.commands import timeline_to_serve, url_parameters
 from gpnpu_perf.trace import writing
 
@@ -163,7 +164,7 @@ def show_in_ui(landing: Landing, ui: str, *, browser: bool, timeout: float | Non
         if file is None:
             file, name = Path(folder) / "trace.pb", f"{name.removesuffix('.pb')}.pb"
             writing.write_trace(timeline, file)
-        with Handover(file, name, ui, url_parameters(landing)) as server:
+        with Handover(file, name, ui, url_parameters(landing)) as server, without_progress():
             if server.port != UI_PORT:
                 notify(f"port {UI_PORT} is taken, so a local page passes the trace to the UI")
             # The full link holds the startup commands, and would fill a terminal.
