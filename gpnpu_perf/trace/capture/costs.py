@@ -21,8 +21,8 @@ from gpnpu_perf.trace.timeline.grouping import (
     factorize_rows,
     group_slices,
     integers_at,
+    is_among,
     look_up,
-    spread,
     texts_at,
     texts_that,
 )
@@ -78,7 +78,7 @@ def _cost_columns(timeline: Timeline) -> NewArgs:
     if not len(rows):
         return {}
     slices, strings = timeline.slices, timeline.strings
-    category, precision = (c.texts()[rows] for c in timeline.args.columns(CATEGORY, PRECISION))
+    category, precision = map(Column.texts, timeline.args.columns(CATEGORY, PRECISION, rows=rows))
     is_tf32 = texts_that(timeline, precision, "tf32".__eq__)
     uses_tf32 = np.bincount(call, is_tf32) > 0
     record, records = group_slices(timeline, op_of_call, ARGS)
@@ -118,14 +118,17 @@ def _calls_with_kernels(timeline: Timeline) -> tuple[Array, Array, Array]:
     matmul's time includes the clearing of its workspace.
     """
     slices = timeline.slices
-    op, has_op = timeline.args.column(OP_ID).integers()
-    computes = slices.role == Role.COMPUTE
-    is_copy = (slices.role == Role.OFF_CHIP_READ) | (slices.role == Role.OFF_CHIP_WRITE)
-    has_op &= (op >= 0) & (op < len(slices)) & (slices.core[np.clip(op, 0, len(slices) - 1)] < 0)
-    rows = np.flatnonzero(has_op & (computes | is_copy & np.isin(op, op[has_op & computes])))
-    rows = rows[np.argsort(op[rows], kind="stable")]
-    call, examples = factorize(op[rows])
-    return rows, call, op[rows[examples]]
+    is_copy = is_among(slices.role, (Role.OFF_CHIP_READ, Role.OFF_CHIP_WRITE))
+    rows = np.flatnonzero(is_copy | (slices.role == Role.COMPUTE))
+    op, has_op = timeline.args.column(OP_ID, rows).integers()
+    has_op &= (op >= 0) & (op < len(slices)) & (slices.core.take(op, mode="clip") < 0)
+    rows, op = rows[has_op], op[has_op]
+    has_kernel = np.zeros(len(slices), bool)
+    has_kernel[op[~is_copy[rows]]] = True
+    kept = np.flatnonzero(has_kernel[op])
+    kept = kept[np.argsort(op[kept], kind="stable")]
+    call, examples = factorize(op[kept])
+    return rows[kept], call, op[kept[examples]]
 
 
 def _shares(total: Array, call: Array, weight: Array) -> Array:
@@ -146,12 +149,9 @@ def _columns_in_graphs(timeline: Timeline, keys: tuple[str, ...]) -> NewArgs:
     replayed, twin = _eager_twins(timeline)
     if not len(replayed):
         return {}
-    source = spread(timeline, replayed, twin)
-    columns = {
-        key: Column(column.kinds[source] * (source >= 0), column.values[source])
-        for key, column in zip(keys, timeline.args.columns(*keys), strict=True)
-    }
-    note = columns[NOTE].texts()[replayed]
+    lent = timeline.args.columns(*keys, rows=twin)
+    columns = {key: SparseColumn(replayed, c) for key, c in zip(keys, lent, strict=True)}
+    note = columns[NOTE].column.texts()
     note[note < 0] = timeline.strings.intern(_BORROWED)
     return columns | {NOTE: texts_at(replayed, note)}
 
@@ -168,18 +168,19 @@ def _eager_twins(timeline: Timeline) -> tuple[Array, Array]:
     slices, args = timeline.slices, timeline.args
     if not args.has("grid") or not args.has(ARGS[0]):
         return np.empty(0, int), np.empty(0, int)
-    grid, block, graph, launch, op = args.columns("grid", "block", "graph id", LAUNCH_ID, OP_ID)
-    rows = np.flatnonzero((slices.role == Role.COMPUTE) & grid.present)
-    launch_name = np.where(launch.present[rows], slices.name[launch.values[rows]], -1)
+    rows = np.flatnonzero(slices.role == Role.COMPUTE)
+    rows = rows[args.column("grid", rows).present]
+    graph, launch, op = args.columns("graph id", LAUNCH_ID, OP_ID, rows=rows)
+    launch_name = np.where(launch.present, slices.name[launch.values], -1)
     in_graph = texts_that(timeline, launch_name, _PATTERNS.graph_launch.search)
-    in_graph |= graph.integers()[0][rows] > 0
-    is_eager = ~in_graph & op.present[rows]
+    in_graph |= graph.integers()[0] > 0
+    is_eager = ~in_graph & op.present
     if not in_graph.any() or not is_eager.any():
         return rows[:0], rows[:0]
-    columns = [slices.core, slices.name, grid.values, block.values]
-    kernel, examples = factorize_rows([column[rows] for column in columns])
+    layout = (column.values for column in args.columns("grid", "block", rows=rows))
+    kernel, examples = factorize_rows([slices.core[rows], slices.name[rows], *layout])
     duration = slices.end[rows] - slices.start[rows]
-    call, _ = group_slices(timeline, op.values[rows[is_eager]], ARGS[:2])
+    call, _ = group_slices(timeline, op.values[is_eager], ARGS[:2])
 
     def range_of(values: Array) -> tuple[Array, Array]:
         """Per row, the least and the most among the eager launches of its kernel."""

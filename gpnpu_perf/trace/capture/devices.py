@@ -19,7 +19,14 @@ from gpnpu_perf.trace.timeline import (
     StringPool,
     Timeline,
 )
-from gpnpu_perf.trace.timeline.grouping import Lookup, factorize, present, ragged_indices, sorted_by
+from gpnpu_perf.trace.timeline.grouping import (
+    Lookup,
+    factorize,
+    is_among,
+    present,
+    ragged_indices,
+    sorted_by,
+)
 from gpnpu_perf.trace.timeline.layout import by_start
 
 #: The arg that says which link an off-chip transfer crosses, if not just the device's memory.
@@ -61,7 +68,7 @@ def on_lanes(timeline: Timeline, pattern: Regex, cores: Sequence[int]) -> Array:
 def is_one_of(timeline: Timeline, string_ids: Array, texts: Sequence[str]) -> Array:
     """Which entries of a column of string ids, such as the slices' names, are among `texts`."""
     wanted = [found for text in texts if (found := timeline.strings.find(text)) >= 0]
-    return np.isin(string_ids, wanted)
+    return is_among(string_ids, wanted)
 
 
 def in_run_order(timeline: Timeline, wanted: Array) -> Array:

@@ -6,6 +6,7 @@ from gpnpu_perf.trace.capture import hardware
 from gpnpu_perf.trace.capture.costs import with_op_costs
 from gpnpu_perf.trace.capture.graph import with_path
 from gpnpu_perf.trace.capture.hardware import identified_cores
+from gpnpu_perf.trace.capture.host import HostEvents
 from gpnpu_perf.trace.capture.host_facts import with_host_facts
 from gpnpu_perf.trace.capture.job import with_collectives
 from gpnpu_perf.trace.capture.kinds import with_kinds
@@ -22,9 +23,10 @@ def with_capture_facts(timeline: Timeline, options: ReadOptions) -> Timeline:
     cores = [
         hardware.with_published(core, options, per_second) for core in identified_cores(timeline)
     ]
-    timeline = with_kinds(with_host_facts(replace(timeline, cores=tuple(cores))))
+    events = HostEvents(replace(timeline, cores=tuple(cores)))
+    timeline = with_kinds(with_host_facts(events))
     if not timeline.facts.states_host_events:
-        timeline = with_allocations(timeline, pytorch_events)
+        timeline = with_allocations(timeline, lambda _: pytorch_events(events))
     return timeline if timeline.facts.is_compiled else with_op_costs(timeline)
 
 

@@ -259,9 +259,10 @@ def identified_cores(timeline: Timeline) -> list[Core]:
 
 def device_numbers(timeline: Timeline) -> list[int | None]:
     """For each core, the arg `device` of its activities."""
-    slices, example = timeline.slices, np.full(len(timeline.cores) + 1, -1)
-    example[np.where(slices.role == Role.REGION, -1, slices.core)] = np.arange(len(slices))
-    number, known = timeline.args.take(example[:-1]).column("device").numbers(timeline.strings)
+    slices, example = timeline.slices, np.full(len(timeline.cores), -1)
+    rows = np.flatnonzero((slices.core >= 0) & (slices.role != Role.REGION))
+    example[slices.core[rows]] = rows
+    number, known = timeline.args.column("device", example).numbers(timeline.strings)
     return [n if is_known else None for n, is_known in zip(number.tolist(), known, strict=True)]
 
 

@@ -20,7 +20,17 @@ from gpnpu_perf.trace.capture.launches import correlation_ids, with_same_id
 from gpnpu_perf.trace.capture.loops.nesting import innermost, parents
 from gpnpu_perf.trace.capture.patterns import Regex, load_patterns
 from gpnpu_perf.trace.timeline import UNFINISHED, Array, Role, Slices, Timeline, is_transfer
-from gpnpu_perf.trace.timeline.grouping import Lookup, members_named, texts_that
+from gpnpu_perf.trace.timeline.grouping import (
+    Lookup,
+    distinct,
+    is_among,
+    meanings_of,
+    members_named,
+    present,
+    sorted_by,
+    texts_that,
+)
+from gpnpu_perf.trace.timeline.loops.search import count_up_to
 
 # The args that `host_facts.py` explains. These are on the host's slices.
 KIND = "gpnpu_host_kind"
@@ -79,7 +89,7 @@ class Nesting:
     def __init__(self, slices: Slices, of_kind: Array) -> None:
         rows = np.flatnonzero(of_kind)
         self._slices = slices
-        self.rows = rows[np.lexsort((-slices.end[rows], slices.start[rows], slices.lane[rows]))]
+        self.rows = rows[sorted_by(slices.lane[rows], slices.start[rows], -slices.end[rows])]
         thread = slices.lane[self.rows].astype(np.int64)
         self._columns = thread.data, slices.start[self.rows].data, slices.end[self.rows].data
         self._parent = parents(*self._columns)
@@ -92,11 +102,14 @@ class Nesting:
 
     def around(self, rows: Array, thread: Array | None = None) -> Array:
         """The innermost slice around each of `rows`: on its own thread, or else on `thread`."""
-        slices = self._slices
-        on = np.where(rows >= 0, slices.lane[rows] if thread is None else thread, -1)
-        stretches = on.astype(np.int64).data, slices.start[rows].data, slices.end[rows].data
-        found = innermost(*self._columns, self._parent.data, *stretches)
-        return np.asarray(self._row_or_none[found])
+        slices, (threads, start, end) = self._slices, self._columns
+        on = slices.lane[rows] if thread is None else thread
+        asking = np.flatnonzero((rows >= 0) & (on >= 0)) if len(self.rows) else rows[:0]
+        found, rows, on = np.full(len(rows), -1), rows[asking], on[asking].astype(np.int64)
+        begun = count_up_to(threads, start, on.data, slices.start[rows].data)
+        stretches = on.data, begun.data, slices.end[rows].data
+        found[asking] = self._row_or_none[innermost(threads, end, self._parent.data, *stretches)]
+        return found
 
     @cached_property
     def outermost(self) -> Array:
@@ -130,10 +143,14 @@ class HostEvents:
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
-        self.slices = replace(
-            timeline.slices, lane=_thread_of_lanes(timeline)[timeline.slices.lane]
-        )
         self._nestings: dict[tuple[HostKind, ...], Nesting] = {}
+
+    @cached_property
+    def slices(self) -> Slices:
+        slices = self.timeline.slices
+        if not self.timeline.args.has("gpnpu_role"):
+            return slices
+        return replace(slices, lane=_thread_of_lanes(self.timeline)[slices.lane])
 
     @cached_property
     def process(self) -> Array:
@@ -175,28 +192,33 @@ class HostEvents:
         """The indices of the calls of XLA modules, in run order."""
         return in_run_order(self.timeline, self.timeline.args.column("gpnpu_module").present)
 
+    @cached_property
+    def main_thread(self) -> Array:
+        """Per lane: for an autograd thread, the thread that it works for. Otherwise -1."""
+        return _main_threads(self)
+
     def nesting(self, *kinds: HostKind) -> Nesting:
         if kinds not in self._nestings:
-            self._nestings[kinds] = Nesting(self.slices, np.isin(self.kind, kinds))
+            self._nestings[kinds] = Nesting(self.slices, is_among(self.kind, kinds))
         return self._nestings[kinds]
 
     def named(self, among: Array, fits: Callable[[str], object]) -> Array:
         """Those of the slices `among` (a mask) whose name fits."""
-        found = among.copy()
-        found[among] = texts_that(self.timeline, self.slices.name[among], fits)
+        found, rows = among.copy(), np.flatnonzero(among)
+        found[rows] = texts_that(self.timeline, self.slices.name[rows], fits)
         return found
 
     def _kinds_by_category(self) -> Array:
-        among = partial(in_categories, self.timeline)
         kind = np.zeros(len(self.slices), np.int8)
-        kind[among(PATTERNS.op_categories)] = HostKind.OP
-        kind[among(PATTERNS.annotation_categories)] = HostKind.ANNOTATION
-        kind[among(PATTERNS.range_categories)] = HostKind.RANGE
-        kind[self.named(kind != HostKind.NONE, PATTERNS.profiler_step.fullmatch)] = HostKind.STEP
-        kind[among(PATTERNS.call_categories)] = HostKind.CALL
-        python = among(PATTERNS.python_categories)
-        kind[self.named(python, _is_users_frame)] = HostKind.SOURCE
-        kind[self.named(python, PATTERNS.module.match)] = HostKind.MODULE
+        for categories, meant in (
+            (PATTERNS.op_categories, partial(_step_or, HostKind.OP)),
+            (PATTERNS.annotation_categories, partial(_step_or, HostKind.ANNOTATION)),
+            (PATTERNS.range_categories, partial(_step_or, HostKind.RANGE)),
+            (PATTERNS.call_categories, lambda _: HostKind.CALL),
+            (PATTERNS.python_categories, _kind_of_frame),
+        ):
+            rows = np.flatnonzero(in_categories(self.timeline, categories))
+            kind[rows] = meanings_of(self.timeline, self.slices.name[rows], meant, np.int8)
         kind[self.launch[self.launch >= 0]] = HostKind.CALL
         if self.timeline.args.has(STATED_STEP):
             kind[self.timeline.args.column(STATED_STEP).present] = HostKind.DEVICE
@@ -227,8 +249,6 @@ def capture_number(timeline: Timeline) -> int:
 def _thread_of_lanes(timeline: Timeline) -> Array:
     """Per lane, its thread's first lane. Our writers may spread a thread over several lanes."""
     lanes = timeline.lanes
-    if not timeline.args.has("gpnpu_role"):
-        return np.arange(len(lanes), dtype=np.int32)
     stated, (thread, known) = np.full(len(lanes), -1), timeline.args.column(THREAD).integers()
     stated[timeline.slices.lane[known]] = thread[known]
     first: dict[object, int] = {}
@@ -236,8 +256,15 @@ def _thread_of_lanes(timeline: Timeline) -> Array:
     return np.array([first.setdefault(key, index) for index, key in enumerate(keys)], np.int32)
 
 
-def _is_users_frame(name: str) -> bool:
-    return bool(PATTERNS.frame.match(name)) and not PATTERNS.library_frame.match(name)
+def _step_or(kind: HostKind, name: str) -> HostKind:
+    return HostKind.STEP if PATTERNS.profiler_step.fullmatch(name) else kind
+
+
+def _kind_of_frame(name: str) -> HostKind:
+    if PATTERNS.module.match(name):
+        return HostKind.MODULE
+    is_users = PATTERNS.frame.match(name) and not PATTERNS.library_frame.match(name)
+    return HostKind.SOURCE if is_users else HostKind.NONE
 
 
 # Which thread works for which, and so where in the user's program each activity comes from.
@@ -265,7 +292,7 @@ def context_of(events: HostEvents, rows: Array) -> Context:
     """
     op = events.nesting(*OPS).around(rows)
     forward = _forward_ops(events)[events.nesting(*OPS).outermost[op]]
-    main = np.where(rows >= 0, main_threads(events)[events.slices.lane[rows]], -1)
+    main = np.where(rows >= 0, events.main_thread[events.slices.lane[rows]], -1)
 
     def innermost(*kinds: HostKind, as_forward: bool) -> Array:
         nesting = events.nesting(*kinds)
@@ -291,18 +318,19 @@ def _forward_ops(events: HostEvents) -> Array:
     return forward
 
 
-def main_threads(events: HostEvents) -> Array:
-    """Per lane: for an autograd thread, the thread that it works for. Otherwise -1."""
+def _main_threads(events: HostEvents) -> Array:
     slices, lanes = events.slices, events.timeline.lanes
-    is_op = np.isin(events.kind, OPS)
+    is_op = is_among(events.kind, OPS)
     is_node = events.named(is_op, PATTERNS.autograd_op.match)
     is_autograd = np.bincount(slices.lane[is_node], minlength=len(lanes)) > 0
     if (events.kind == HostKind.RANGE).any():
         is_autograd |= np.array([bool(PATTERNS.autograd_thread.search(n.label)) for n in lanes])
     # The thread that holds the steps, or else the one with the most ops.
-    weight = np.select([events.kind == HostKind.STEP, is_op], [1e12, 1.0])
-    score = np.bincount(slices.lane, weight, len(lanes))
-    has_steps = score >= 1e12
+    steps, ops = (
+        np.bincount(slices.lane[counted], minlength=len(lanes))
+        for counted in (events.kind == HostKind.STEP, is_op)
+    )
+    score, has_steps = 1e12 * steps + ops, steps > 0
     best: dict[int, int] = {}
     for lane in np.argsort(score, kind="stable").tolist():
         if score[lane] and (has_steps[lane] or not is_autograd[lane]):
@@ -329,8 +357,11 @@ class Turns:
 
 def turns_of(events: HostEvents, main_of: Array) -> Turns:
     """`main_of` has, per lane, the thread that it may work for, or -1."""
-    slices, busy = events.slices, np.flatnonzero(np.isin(events.kind, (HostKind.OP, HostKind.CALL)))
-    helping = busy[main_of[slices.lane[busy]] >= 0]
+    slices, busy = (
+        events.slices,
+        np.flatnonzero(is_among(events.kind, (HostKind.OP, HostKind.CALL))),
+    )
+    helping = busy[main_of[slices.lane[busy]] >= 0] if (main_of >= 0).any() else busy[:0]
     if not len(helping):
         return Turns(helping, helping, helping, helping, helping, helping >= 0)
     helping = helping[np.lexsort((slices.start[helping], slices.lane[helping]))]
@@ -357,12 +388,12 @@ def _fills_ranges(events: HostEvents, main: Array) -> Array:
     slices, found = events.slices, np.zeros(len(main), bool)
     if not (main >= 0).any() or not (events.kind == HostKind.RANGE).any():
         return found
-    calls, turns = np.unique(events.launch[events.launch >= 0]), turns_of(events, main)
+    calls, turns = distinct(events.launch[events.launch >= 0]), turns_of(events, main)
     calls = calls[np.argsort(slices.start[calls], kind="stable")]
     thread = slices.lane[calls]
     turn = Lookup(turns.helper, turns.start).last(thread, slices.start[calls])
     around = events.nesting(HostKind.RANGE).around(calls, main[thread])
-    for lane in np.unique(thread[main[thread] >= 0]).tolist():
+    for lane in present(thread[main[thread] >= 0]):
         on_lane = thread == lane
         in_one_range = np.diff(around[on_lane]) == 0
         found[lane] = (

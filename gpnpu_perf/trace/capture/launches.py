@@ -6,20 +6,21 @@ import numpy as np
 
 from gpnpu_perf.trace.capture.devices import with_notes
 from gpnpu_perf.trace.timeline import UNFINISHED, Array, Column, Flows, Timeline
-from gpnpu_perf.trace.timeline.grouping import Lookup
+from gpnpu_perf.trace.timeline.grouping import Lookup, sorted_by
 
 CORRELATION = "correlation"
 
 
-def launches_of(timeline: Timeline, rows: Array, key: str) -> Array:
-    """For each row, the host slice with the same value of the arg `key`, or -1.
+def launches_of(timeline: Timeline, rows: Array, ids: Array) -> Array:
+    """For each row, the host slice with the same one of `correlation_ids`, or -1.
 
     Ids repeat between processes, so an arrow that the file has from such a slice decides.
     """
-    ids = correlation_ids(timeline, key)
-    hosts = np.flatnonzero((timeline.slices.core < 0) & (ids != 0))
-    drawn = drawn_launches(timeline, ids, rows)
-    return np.where(drawn >= 0, drawn, with_same_id(timeline, ids, rows, hosts))
+    launch = drawn_launches(timeline, ids, rows)
+    if len(undrawn := np.flatnonzero(launch < 0)):
+        hosts = np.flatnonzero((timeline.slices.core < 0) & (ids != 0))
+        launch[undrawn] = with_same_id(timeline, ids, rows[undrawn], hosts)
+    return launch
 
 
 def drawn_launches(timeline: Timeline, ids: Array, rows: Array) -> Array:
@@ -32,9 +33,9 @@ def drawn_launches(timeline: Timeline, ids: Array, rows: Array) -> Array:
     return np.asarray(launch[rows])
 
 
-def correlation_ids(timeline: Timeline, key: str) -> Array:
-    """Each slice's value of an arg, or 0."""
-    return timeline.args.column(key).numbers(timeline.strings)[0]
+def correlation_ids(timeline: Timeline, key: str, rows: Array | None = None) -> Array:
+    """Each slice's value of an arg, or 0. With `rows`, those slices' alone."""
+    return timeline.args.column(key, rows).numbers(timeline.strings)[0]
 
 
 def with_same_id(timeline: Timeline, ids: Array, rows: Array, candidates: Array) -> Array:
@@ -131,11 +132,11 @@ def with_overruns_clipped(
     slices = timeline.slices
     ordered = np.flatnonzero((stream >= 0) & (slices.end[rows] != UNFINISHED))
     queue = slices.lane[rows[ordered]].astype(np.int64) << 32 ^ stream[ordered]
-    order = np.lexsort((slices.end[rows[ordered]], slices.start[rows[ordered]], queue))
+    order = sorted_by(queue, slices.start[rows[ordered]], slices.end[rows[ordered]])
     ordered, queue = ordered[order], queue[order]
     rows, launch, early = rows[ordered], launch[ordered], early[ordered]
     # A graph that was launched before the capture began has only its id.
-    launch = np.where(launch >= 0, launch, -1 - correlation_ids(timeline, CORRELATION)[rows])
+    launch[launch < 0] = -1 - correlation_ids(timeline, CORRELATION, rows[launch < 0])
 
     # The branches of one graph launch may run side by side, so "next" is from the next launch.
     begins_launch = np.ones(len(rows), bool)

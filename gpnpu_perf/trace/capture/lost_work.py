@@ -16,7 +16,7 @@ from gpnpu_perf.trace.capture.host import PATTERNS as HOST
 from gpnpu_perf.trace.capture.launches import CORRELATION, correlation_ids, with_ends_cut
 from gpnpu_perf.trace.capture.patterns import Regex, load_patterns
 from gpnpu_perf.trace.timeline import UNFINISHED, Args, Array, Column, Lane, Role, Slices, Timeline
-from gpnpu_perf.trace.timeline.grouping import factorize, factorize_rows
+from gpnpu_perf.trace.timeline.grouping import distinct, factorize, factorize_rows, present
 
 
 class _Patterns(msgspec.Struct, forbid_unknown_fields=True):
@@ -151,11 +151,11 @@ def bare_launches(timeline: Timeline, calls: Calls, answered: Array) -> Array:
     bare = launches[~np.isin(launches, answered, kind="table")]
     if not len(bare):
         return bare
-    bare = bare[correlation_ids(timeline, CORRELATION)[bare] != 0]
-    bare = bare[timeline.args.column(_PATTERNS.error_arg).numbers(timeline.strings)[0][bare] == 0]
+    bare = bare[correlation_ids(timeline, CORRELATION, bare) != 0]
+    bare = bare[correlation_ids(timeline, _PATTERNS.error_arg, bare) == 0]
     process, kept = process_of_slices(timeline), [bare[:0]]
     begins, ends = calls.named(_PATTERNS.begin_capture), calls.named(_PATTERNS.end_capture)
-    for thread in np.unique(slices.lane[bare]).tolist():
+    for thread in present(slices.lane[bare]):
         launched = bare[slices.lane[bare] == thread]
         start, end = slices.start[launched], slices.end[launched]
         # A runtime's call and the driver's call inside it are one launch.
@@ -180,7 +180,7 @@ def _short_replays(timeline: Timeline, rows: Array, launch: Array) -> Array:
     """
     if not timeline.args.has("graph id"):
         return rows[:0]
-    ids = correlation_ids(timeline, "graph id")[rows]
+    ids = correlation_ids(timeline, "graph id", rows)
     in_graph = (ids > 0) & (launch >= 0)
     replays, first, size = np.unique(launch[in_graph], return_index=True, return_counts=True)
     graph, examples = factorize_rows([process_of_slices(timeline)[replays], ids[in_graph][first]])
@@ -207,7 +207,7 @@ def with_lost_work(
     bare = np.concatenate([bare, untimed, _short_replays(timeline, rows, launch)])
     if not len(bare):
         return timeline
-    bare = np.unique(bare)
+    bare = distinct(bare)
     bare = bare[np.argsort(slices.start[bare], kind="stable")]
     ids, unplaced, count = correlation_ids(timeline, CORRELATION), np.ones(len(bare), bool), 0
     # Some runtimes give a graph's kernels ids that no call has. Work from before the capture has
@@ -240,9 +240,10 @@ def with_lost_work(
         count += int((unplaced & (slices.start[bare] < last_sync[process[bare]])).sum())
     if not count:
         return timeline
+    launches = len(distinct(np.append(bare, launch[launch >= 0])))
     note = (
         f"the trace is incomplete: the profiler lost the work of {count:,} of its "
-        f"{len(np.union1d(bare, launch[launch >= 0])):,} launches. The time in which that may have "
+        f"{launches:,} launches. The time in which that may have "
         "run is unknown, not idle. Capture it again, with fewer steps if it was long"
     )
     return with_notes(replace(timeline, incomplete=True), note)

@@ -11,7 +11,7 @@ from gpnpu_perf.trace.capture.hardware import device_numbers
 from gpnpu_perf.trace.capture.host import OPS, HostEvents, HostKind
 from gpnpu_perf.trace.capture.patterns import Regex, load_patterns
 from gpnpu_perf.trace.timeline import Array, NewArgs, Timeline
-from gpnpu_perf.trace.timeline.grouping import distinct_rows, integers_at, texts_at
+from gpnpu_perf.trace.timeline.grouping import distinct_rows, integers_at, texts_at, texts_that
 
 #: The index of the core whose memory it is. The other args count only where this one is present.
 CORE = "gpnpu_memory_core"
@@ -91,13 +91,13 @@ def numbers_of(timeline: Timeline, rows: Array, *keys: str) -> list[Array]:
     return [np.where(known, number, -1) for number, known in numbers]
 
 
-def pytorch_events(timeline: Timeline) -> Events | None:
+def pytorch_events(host: HostEvents) -> Events | None:
     """The readers of Nsight and rocprofv3 write this form too."""
+    timeline = host.timeline
     if not len(rows := events_named(timeline, _PATTERNS.kineto_event)):
         return None
     keys = ("Device Type", "Device Id", "Addr", "Bytes", "Total Allocated", "Total Reserved")
     kind, device, address, size, in_use, reserved = numbers_of(timeline, rows, *keys)
-    host = HostEvents(timeline)
     if (host.kind[host.work] == HostKind.OP).any():  # with no device, each process is a core
         core_of = np.full(host.process.max() + 2, -1)  # the last is for lanes with no process
         core_of[host.process[host.work]] = timeline.slices.core[host.work]
@@ -106,11 +106,11 @@ def pytorch_events(timeline: Timeline) -> Events | None:
         core = _cores_of(host, rows, np.where(kind == _CPU, -1, device))
     nesting = host.nesting(*OPS)
     op, name = nesting.around(rows), timeline.slices.name
-    only_allocates = np.append(host.named(host.kind > 0, _PATTERNS.allocating_op.match), False)
     parent = np.full(len(name) + 1, -1)
     parent[nesting.rows] = nesting.parent
     for _ in range(_DEEPEST_ALLOCATING_OPS):
-        op = np.where(only_allocates[op] & (parent[op] >= 0), parent[op], op)
+        only_allocates = texts_that(timeline, name[op], _PATTERNS.allocating_op.match)
+        op = np.where(only_allocates & ((outer := parent[op]) >= 0), outer, op)
     unknown = np.full(len(rows), -1)
     purpose = np.where(op >= 0, name[op], -1)
     return Events(rows, core, address, np.maximum(size, 0), in_use, reserved, unknown, purpose)

@@ -6,7 +6,7 @@ import numpy as np
 from gpnpu_perf.trace.capture.host import OPS, HostEvents, HostKind, Nesting
 from gpnpu_perf.trace.capture.patterns import Regex, load_patterns
 from gpnpu_perf.trace.timeline import UNFINISHED, Array, Role
-from gpnpu_perf.trace.timeline.grouping import Lookup, factorize
+from gpnpu_perf.trace.timeline.grouping import Lookup, meanings_of
 
 
 class _Calls(msgspec.Struct, forbid_unknown_fields=True):
@@ -34,17 +34,16 @@ def set_up_of(events: HostEvents) -> Array:
         host     [autotune [launch a]]  [launch b [load]]
         device                 [a]                       [b]     set-up: all but b and its launch
     """
-    slices, kind = events.slices, np.full(len(events.slices) + 1, -1)
-    rows = np.flatnonzero((slices.role == Role.NONE) & (slices.end != UNFINISHED))
-    name, examples = factorize(slices.name[rows].astype(np.int64))
-    texts = map(events.timeline.strings.get, slices.name[rows[examples]].tolist())
-    kind[rows] = np.array(list(map(_kind_named, texts)), np.int64)[name]
+    slices, kind = events.slices, np.full(len(events.slices) + 1, -1, np.int8)
+    named = meanings_of(events.timeline, slices.name, _kind_named, np.int8)
+    np.copyto(kind[:-1], named, where=(slices.role == Role.NONE) & (slices.end != UNFINISHED))
     kind[_recorded_into_graphs(events)] = KINDS.index("graph_capture")
     if (kind >= 0).any():
-        named = Nesting(slices, kind[:-1] >= 0)
-        rows = np.flatnonzero((kind[:-1] >= 0) | (events.kind != HostKind.NONE))
-        around = named.around(rows)
-        kind[rows] = np.where(kind[rows] >= 0, kind[rows], kind[around])
+        nesting = Nesting(slices, kind[:-1] >= 0)
+        is_near = slices.start >= slices.start[nesting.rows].min()
+        is_near &= slices.end <= slices.end[nesting.rows].max()
+        rows = np.flatnonzero(is_near & (kind[:-1] < 0) & (events.kind != HostKind.NONE))
+        kind[rows] = kind[nesting.around(rows)]
         kind[events.work] = kind[events.launch[events.work]]
     kind[_closing_syncs(events)] = KINDS.index("profiler")
     return kind[:-1]
@@ -76,7 +75,9 @@ def _closing_syncs(events: HostEvents) -> Array:
         return np.empty(0, np.int64)
     slices, is_call = events.slices, events.kind == HostKind.CALL
     syncs = np.flatnonzero(events.named(is_call, _PATTERNS.calls.device_sync.match))
+    if not len(syncs):
+        return syncs
     last_call = np.zeros(len(events.timeline.processes) + 1, np.int64)
     np.maximum.at(last_call, events.process[is_call], slices.start[is_call])
     syncs = syncs[slices.start[syncs] == last_call[events.process[syncs]]]
-    return np.asarray(syncs[events.nesting(*OPS).around(syncs) < 0] if len(syncs) else syncs)
+    return np.asarray(syncs[events.nesting(*OPS).around(syncs) < 0])

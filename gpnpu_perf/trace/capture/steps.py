@@ -16,7 +16,7 @@ from gpnpu_perf.trace.capture.iterations import iterations_of
 from gpnpu_perf.trace.capture.patterns import Regex, load_patterns
 from gpnpu_perf.trace.capture.set_up import set_up_of
 from gpnpu_perf.trace.timeline import Array, Role
-from gpnpu_perf.trace.timeline.grouping import Lookup, factorize
+from gpnpu_perf.trace.timeline.grouping import Lookup, factorize, is_among
 
 
 class _Patterns(msgspec.Struct, forbid_unknown_fields=True):
@@ -101,7 +101,7 @@ class _Work:
 
 def _stated_marks(events: HostEvents) -> Iterator[Array]:
     yield np.flatnonzero((events.kind == HostKind.DEVICE) & (events.slices.role == Role.NONE))
-    yield _outermost(events, events.named(np.isin(events.kind, ANNOTATIONS), batch_named))
+    yield _outermost(events, events.named(is_among(events.kind, ANNOTATIONS), batch_named))
     yield np.flatnonzero(events.kind == HostKind.STEP)
     if len(events.module_calls):
         yield _largest_modules(events)
@@ -123,7 +123,7 @@ def _largest_modules(events: HostEvents) -> Array:
 
 def _repeating_ranges(events: HostEvents) -> Iterator[Array]:
     """The annotations that repeat, the longest in all first. Numbers in a name may differ."""
-    slices, is_range = events.slices, np.isin(events.kind, ANNOTATIONS)
+    slices, is_range = events.slices, is_among(events.kind, ANNOTATIONS)
     rows = np.flatnonzero(is_range & ~events.named(is_range, _PATTERNS.part_of_a_step.match))
     name, examples = factorize(slices.name[rows].astype(np.int64))
     texts = map(events.timeline.strings.get, slices.name[rows[examples]].tolist())

@@ -67,14 +67,14 @@ def upgraded(timeline: Timeline, revision: int, *, is_stored: bool = False) -> T
         timeline = statements.with_host_side(timeline) if revision < 2 else timeline
     if revision < 2:
         return _from_first_revision(timeline, is_stored)
-    from gpnpu_perf.trace.capture.host import IS_STEP
+    from gpnpu_perf.trace.capture.host import IS_STEP, HostEvents
     from gpnpu_perf.trace.capture.host_facts import with_host_facts
     from gpnpu_perf.trace.capture.kinds import with_kinds
 
     if not facts.is_profile:
         return timeline
     unmarked = replace(timeline, args=timeline.args.without(IS_STEP), loadable_file=None)
-    return with_kinds(with_host_facts(unmarked))
+    return with_kinds(with_host_facts(HostEvents(unmarked)))
 
 
 def _from_first_revision(timeline: Timeline, is_stored: bool) -> Timeline:

@@ -3,7 +3,7 @@
 A capture has millions of slices but few distinct ones, so Python runs once per group of equals.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
 
@@ -12,35 +12,47 @@ import numpy as np
 from gpnpu_perf.trace.timeline import Array, Column, Kind, Timeline
 from gpnpu_perf.trace.timeline.args import SparseColumn
 from gpnpu_perf.trace.timeline.layout import by_start
-from gpnpu_perf.trace.timeline.loops.search import count_up_to
+from gpnpu_perf.trace.timeline.loops.search import count_up_to, number_in_range
 
 
 def factorize(values: Array) -> tuple[Array, Array]:
     """Number the distinct integers in order: each entry's number, and one entry per number."""
     low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
     if high - low > 4 * len(values):
-        ordered = np.sort(values)  # several times as fast as the argsort in np.unique
-        distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-        numbers, examples = np.searchsorted(distinct, values), np.empty(len(distinct), np.int64)
+        numbers = np.searchsorted(ordered := distinct(values), values)
+        examples = np.empty(len(ordered), np.int64)
         examples[numbers[::-1]] = np.arange(len(values))[::-1]
         return numbers, examples
-    if len(values) and low == high:
-        return np.zeros(len(values), np.int64), np.array([len(values) - 1])
-    # A narrow range needs no sort: a table over the range holds an entry for each value.
-    example, offset = np.full(high - low + 1, -1), values - low
-    example[offset] = np.arange(len(values))
-    return (np.cumsum(example >= 0) - 1)[offset], example[example >= 0]
+    return number_in_range(np.ascontiguousarray(values, np.int64).data, low, high)
+
+
+def distinct(values: Array) -> Array:
+    """As `np.unique`, whose hash table is some thirty times as slow on many different integers."""
+    ordered = np.sort(values)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
 def present(numbers: Array) -> list[int]:
     """The distinct values among small numbers that are 0 or more, such as cores or lanes."""
+    if len(numbers) and numbers.min() == numbers.max():
+        return [int(numbers[0])]
     return [int(number) for number in np.flatnonzero(np.bincount(numbers))]
+
+
+def is_among(values: Array, few: Iterable[int]) -> Array:
+    """As `np.isin`, and faster for a handful of numbers."""
+    found = np.zeros(values.shape, bool)
+    for number in few:
+        found |= values == int(number)
+    return found
 
 
 def sorted_by(group: Array, time: Array, tie_break: Array) -> Array:
     """The order by group, then time, then tie-break. Faster than lexsort on nearly sorted times."""
     order = by_start(time, -tie_break)
-    if len(group) and group.min() < group.max():
+    if len(group) and (low := int(group.min())) < (high := int(group.max())):
+        if low >= 0 and high < 1 << 16:  # NumPy sorts such numbers by radix
+            group = group.astype(np.uint8 if high < 1 << 8 else np.uint16)
         order = order[np.argsort(group[order], kind="stable")]
     return order
 
@@ -55,9 +67,12 @@ def group_slices(
     strings, args = timeline.strings, timeline.args
     blocks = [block for block, _ in args.blocks_with(*keys)]
     # First pass: slices with the same name and the same stored sets of args are surely equal.
-    columns = [timeline.slices.name[rows]] * by_name + [block.sets[rows] for block in blocks]
-    columns.sort(key=lambda column: -int(column.max(initial=0)))  # the finest first spares a sort
-    same_sets, examples = factorize_rows(columns or [np.zeros(len(rows), np.int8)])
+    if any(len(block.offsets) > len(rows) for block in blocks):  # few of them share a set
+        same_sets = examples = np.arange(len(rows))
+    else:
+        columns = [timeline.slices.name[rows]] * by_name + [block.sets[rows] for block in blocks]
+        columns.sort(key=lambda c: -int(c.max(initial=0)))  # the finest first spares a sort
+        same_sets, examples = factorize_rows(columns or [np.zeros(len(rows), np.int8)])
     # Second pass: read the args of one example each, and merge those with equal values.
     keys = list(filter(args.has, dict.fromkeys(keys)))
     values = dict(zip(keys, args.columns(*keys, rows=rows[examples]), strict=True))
@@ -99,11 +114,11 @@ def ragged_indices(lengths: Array, picked: Array) -> Array:
 
 def factorize_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
     """`factorize` for rows of several columns."""
-    numbers, examples = factorize(columns[0].astype(np.int64))
+    numbers, examples = factorize(columns[0].astype(np.int64, copy=False))
     for column in columns[1:]:
         shared = column[examples][numbers] if len(examples) > 1 else column[examples]
         if (shared != column).any():  # this column splits some group
-            part, parts = factorize(column.astype(np.int64))
+            part, parts = factorize(column.astype(np.int64, copy=False))
             numbers, examples = factorize(numbers * len(parts) + part)
     return numbers, examples
 
@@ -116,9 +131,19 @@ def distinct_rows(*columns: Array) -> tuple[Array, list[tuple[int, ...]]]:
 
 def texts_that(timeline: Timeline, string_ids: Array, fits: Callable[[str], object]) -> Array:
     """Which of these texts fit, such as the names of some slices."""
-    text, examples = factorize(string_ids.astype(np.int64))
-    texts = map(timeline.strings.get, string_ids[examples].tolist())
-    return np.array(list(map(bool, map(fits, texts))), bool)[text]
+    return meanings_of(timeline, string_ids, lambda text: bool(fits(text)), bool)
+
+
+def meanings_of(
+    timeline: Timeline, string_ids: Array, meaning_of: Callable[[str], int], dtype: type
+) -> Array:
+    """What each of these texts means. `meaning_of` is asked once for each distinct one."""
+    is_used = np.zeros(len(timeline.strings) + 1, bool)  # the last entry serves -1
+    is_used[places := string_ids.astype(np.intp, copy=False)] = True
+    used, meanings = np.flatnonzero(is_used), np.zeros(len(is_used), dtype)
+    ids = np.where(used < len(is_used) - 1, used, -1).tolist()
+    meanings[used] = [meaning_of(timeline.strings.get(text)) for text in ids]
+    return np.asarray(meanings.take(places))
 
 
 def members_named(timeline: Timeline, string_ids: Array, enum: type[IntEnum]) -> Array:
@@ -155,8 +180,12 @@ class Lookup:
     """Events with a key and a time. Results are the events' `ids`, by default their places."""
 
     def __init__(self, key: Array, time: Array, ids: Array | None = None) -> None:
-        order = np.lexsort((time, key))
-        self._key, self._time = key[order].astype(np.int64), time[order].astype(np.int64)
+        self._key, self._time = key.astype(np.int64), time.astype(np.int64)
+        if ((key[1:] > key[:-1]) | (key[1:] == key[:-1]) & (time[1:] >= time[:-1])).all():
+            order = np.arange(len(key))
+        else:
+            order = np.lexsort((time, key))
+            self._key, self._time = self._key[order], self._time[order]
         self._ids = np.append(order if ids is None else ids[order], -1)
 
     def count(self, key: Array, time: Array) -> Array:
@@ -199,5 +228,6 @@ class Lookup:
         return np.where(self.count(key, time) > before, self._ids[before], -1)
 
     def _if_own(self, key: Array, place: Array) -> Array:
-        is_own = (np.append(self._key, 0)[place] == key) & (place >= 0)
-        return np.where(is_own, self._ids[place], -1)
+        if not len(self._key):
+            return np.full(len(place), -1)
+        return np.where(self._key.take(place, mode="clip") == key, self._ids[place], -1)

@@ -108,7 +108,7 @@ def test_real_captures_keep_their_period_without_marks(name, shared_traces):
     on_device = ~np.isin(timeline.slices.role, (Role.NONE, Role.REGION))
     marked = g.query("SELECT period FROM gpnpu_step", timeline).period
     for kept in (HostEvents(timeline).kind != HostKind.STEP, on_device):
-        stripped = with_host_facts(bare.take(np.flatnonzero(kept)))
+        stripped = with_host_facts(HostEvents(bare.take(np.flatnonzero(kept))))
         found = g.query("SELECT period FROM gpnpu_step", stripped).period
         assert found.median() == pytest.approx(marked.median(), rel=0.03)
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from gpnpu_perf.trace.capture.graph.streams import PATTERNS, Records, Streams, typical
-from gpnpu_perf.trace.capture.host import HostKind, Turns, main_threads, turns_of
+from gpnpu_perf.trace.capture.host import HostKind, Turns, turns_of
 from gpnpu_perf.trace.graph import NONE, EdgeKind, Edges
 from gpnpu_perf.trace.timeline import Array, is_transfer
-from gpnpu_perf.trace.timeline.grouping import Lookup, ragged_indices
+from gpnpu_perf.trace.timeline.grouping import Lookup, distinct, ragged_indices
 
 _FULL_QUEUE = 64  # a launch can only block behind at least this many unfinished activities
 _BLOCKED_LAUNCH = 4  # and it then takes over this many times as long as a quick one
@@ -48,7 +48,7 @@ class SyncFinder:
     def __init__(self, streams: Streams, records: Records) -> None:
         self.streams, self.records = streams, records
         self.events, self.slices = streams.events, streams.events.slices
-        self._calls = np.unique(streams.call[streams.launched])
+        self._calls = distinct(streams.call[streams.launched])
         lengths = (self.slices.end - self.slices.start)[self._calls]
         self._quick_call = int(np.percentile(lengths, 25)) if len(lengths) else 0
         self.blocking_copies = self._blocking_copies()
@@ -130,7 +130,7 @@ class SyncFinder:
         calls = calls[np.lexsort((slices.start[calls], slices.lane[calls]))]
         calls = calls[np.isin(self.events.process[calls], streams.host)]
         process, stated = self.events.process[calls], self.records.core[calls]
-        host, cores = np.divmod(np.unique(streams.host << 32 | streams.core), 1 << 32)
+        host, cores = np.divmod(distinct(streams.host << 32 | streams.core), 1 << 32)
         hosts, counts = np.unique(host, return_counts=True)
         group = np.searchsorted(hosts, process)
         latest = Lookup(streams.thread, streams.issued).last(
@@ -276,7 +276,7 @@ def queued_gap(streams: Streams, submitted: Array, latency: int) -> int:
 
 def handovers_of(streams: Streams) -> Turns:
     """The turns in which a thread, such as a backward pass's, works while its caller waits."""
-    named = main_threads(streams.events)
+    named = streams.events.main_thread
     turns = turns_of(streams.events, np.where(named != NONE, named, _by_shared_stream(streams)))
     launches = np.bincount(streams.thread[streams.launched], minlength=len(named))
     takes_turns = launches >= _LAUNCHES_PER_TURN * np.bincount(turns.helper, minlength=len(named))

@@ -27,28 +27,23 @@ def parents(
 
 def innermost(
     thread: cython.const[i64][::1],
-    start: cython.const[i64][::1],
     end: cython.const[i64][::1],
     parent: cython.const[i64][::1],
     on: cython.const[i64][::1],
-    since: cython.const[i64][::1],
+    begun: cython.const[i64][::1],
     until: cython.const[i64][::1],
 ) -> np.ndarray:
-    """The innermost slice around each stretch from `since` to `until` on the thread `on`."""
-    result = np.full(len(on), -1, np.int64)
+    """The innermost slice around each stretch, which lasts `until` a time on the thread `on`.
+
+    `begun` counts the slices that sort before its start or with it.
+    """
+    result = np.empty(len(on), np.int64)
     found: i64[::1] = memoryview(result)
     row: index
     for row in range(len(on)):
-        # Bisect for the thread's last slice to start by then, and climb until one lasts so long.
-        low: index = 0
-        high: index = len(start)
-        while low < high:
-            half: index = (low + high) >> 1
-            if thread[half] < on[row] or (thread[half] == on[row] and start[half] <= since[row]):
-                low = half + 1
-            else:
-                high = half
-        outer: i64 = low - 1 if low and thread[low - 1] == on[row] else -1
+        outer: i64 = begun[row] - 1
+        if outer >= 0 and thread[outer] != on[row]:
+            outer = -1
         while outer >= 0 and end[outer] < until[row]:
             outer = parent[outer]
         found[row] = outer

@@ -28,7 +28,13 @@ from gpnpu_perf.trace.dialects.producers import produced_by
 from gpnpu_perf.trace.formats import HALF_ARROWS
 from gpnpu_perf.trace.options import ReadOptions
 from gpnpu_perf.trace.timeline import UNFINISHED, Array, Core, Process, Role, Timeline
-from gpnpu_perf.trace.timeline.grouping import factorize_rows, texts_that
+from gpnpu_perf.trace.timeline.grouping import (
+    distinct,
+    factorize_rows,
+    is_among,
+    present,
+    texts_that,
+)
 
 
 def recognises(timeline: Timeline) -> bool:
@@ -85,7 +91,7 @@ def _with_launches(timeline: Timeline, rows: Array, devices: list[int]) -> tuple
     callers = np.flatnonzero(np.bincount(process[calls] + 1)[1:]).tolist()
     hosts = _hosts_if_merged(timeline, devices, callers)
     if hosts is None:
-        return timeline, launches_of(timeline, rows, CORRELATION)
+        return timeline, launches_of(timeline, rows, ids)
     launch = np.full(len(rows), -1)
     for core, of_rank in enumerate(hosts):
         on_core = slices.core[rows] == core
@@ -198,7 +204,9 @@ def _with_regions(timeline: Timeline, rows: Array, launch: Array) -> Timeline:
     )
     if not len(copies):
         return timeline
-    external = correlation_ids(timeline, EXTERNAL_ID)
+    host_ranges = np.flatnonzero(in_categories(timeline, PATTERNS.host_range_categories))
+    external, named = np.zeros(len(slices), np.int64), np.append(copies, host_ranges)
+    external[named] = correlation_ids(timeline, EXTERNAL_ID, named)
     identity = np.where(external[copies] > 0, external[copies], -1 - copies)  # no id: it is alone
     region, examples = factorize_rows([slices.core[copies], slices.name[copies], identity])
     regions = copies[examples]
@@ -208,17 +216,16 @@ def _with_regions(timeline: Timeline, rows: Array, launch: Array) -> Timeline:
 
     timed = (launch >= 0) & (slices.role[rows] != Role.NONE) & (slices.end[rows] != UNFINISHED)
     rows, launch = rows[timed], launch[timed]
-    host_ranges = np.flatnonzero(in_categories(timeline, PATTERNS.host_range_categories))
     process, is_helper = process_of_slices(timeline), _helper_threads(timeline, host_ranges)
-    for core in np.unique(slices.core[regions]).tolist():
+    for core in present(slices.core[regions]):
         on_core = slices.core[rows] == core
         work, calls = rows[on_core], launch[on_core]
         ranges = regions[slices.core[regions] == core]
-        candidates = host_ranges[np.isin(process[host_ranges], process[calls])]
+        candidates = host_ranges[is_among(process[host_ranges], distinct(process[calls]))]
         host_range = with_same_id(timeline, external, ranges, candidates)
         found = (host_range >= 0) & (slices.name[host_range] == slices.name[ranges])
         ranges, host_range = ranges[found], host_range[found]
-        for thread in np.unique(slices.lane[host_range]).tolist():
+        for thread in present(slices.lane[host_range]):
             here = slices.lane[host_range] == thread
             counts = slices.lane[calls] == thread
             if not is_helper[thread]:

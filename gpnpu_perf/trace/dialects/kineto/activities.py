@@ -112,21 +112,20 @@ def work_of(
     timeline: Timeline, calls: Calls, types: Array, rows: Array, launch: Array
 ) -> tuple[Array, list[gpu.Work]]:
     """Each activity's group, and what each group is."""
-    types = types.copy()
+    types = types[rows]
+    stated, mark = timeline.args.columns("bytes", PATTERNS.collective_arg, rows=rows)
     # Some ROCm builds file copies as kernels. A runtime's own copy kernels state no bytes.
-    is_misfiled = calls.are_named(launch, PATTERNS.copy_call) & (types[rows] == _KERNEL)
-    if is_misfiled.any():
-        types[rows[is_misfiled & timeline.args.column("bytes").present[rows]]] = _COPY
-    is_marked = timeline.args.column(PATTERNS.collective_arg).present[rows]
-    is_marked |= _launched_by_collective_op(timeline, launch)
-    types[rows[is_marked & (types[rows] == _KERNEL)]] = _COLLECTIVE
-    types[rows[is_marked & (types[rows] == _COPY)]] = _COPY_FOR_COLLECTIVE
-    size, route = _sizes(timeline, rows, launch), _routes_shown(timeline, rows, launch)
+    types[calls.are_named(launch, PATTERNS.copy_call) & (types == _KERNEL) & stated.present] = _COPY
+    is_marked = mark.present | _launched_by_collective_op(timeline, launch)
+    types[is_marked & (types == _KERNEL)] = _COLLECTIVE
+    types[is_marked & (types == _COPY)] = _COPY_FOR_COLLECTIVE
+    size, route = _sizes(timeline, stated, rows, launch), _routes_shown(timeline, rows, launch)
     sets, examples = factorize_rows([types, size, route])
     types, size, route = types[examples], size[examples], route[examples]
     facts = {_TYPE: Column.of_integers(types), "bytes": Column.of_integers(size, size >= 0)}
     facts[_ROUTE] = Column.of_integers(route)
-    marked = replace(timeline, args=timeline.args.with_columns(facts, sets))
+    args = timeline.args.with_columns(facts, spread(timeline, rows, sets))
+    marked = replace(timeline, args=args)
     keys = (*facts, "direction", "kind", "inDevice", "toDevice")
     group, activities = group_slices(marked, rows, keys)
     return group, [_work(activity) for activity in activities]
@@ -139,15 +138,15 @@ def streams_of(timeline: Timeline, types: Array, rows: Array, launch: Array) -> 
     and copies have none and land on lane 0: only the launch names the stream, by its address. The
     CUPTI monitor may draw a graph's streams on one lane.
     """
-    stated, original = timeline.args.columns("stream", "original_stream")
+    stated, original = timeline.args.columns("stream", "original_stream", rows=rows)
     stream, known = stated.numbers(timeline.strings)
     stream = np.where(original.is_integer, original.values, stream)
     named = [bool(PATTERNS.stream_lane.fullmatch(lane.name or "")) for lane in timeline.lanes]
-    known |= np.array(named, bool)[timeline.slices.lane]
-    known &= ~in_categories(timeline, PATTERNS.mtia_categories)
-    known &= (types != _COPY) | (stream != 0)
-    address = np.where(launch >= 0, stated.texts()[launch], -1)
-    return np.where(address >= 0, address, np.where(known[rows], stream[rows], -1))
+    known |= np.array(named, bool)[timeline.slices.lane[rows]]
+    known &= ~is_one_of(timeline, timeline.slices.category[rows], PATTERNS.mtia_categories)
+    known &= (types[rows] != _COPY) | (stream != 0)
+    address = timeline.args.column("stream", launch).texts()
+    return np.where(address >= 0, address, np.where(known, stream, -1))
 
 
 def _work(activity: dict[str, object]) -> gpu.Work:
@@ -169,7 +168,7 @@ def _work(activity: dict[str, object]) -> gpu.Work:
 
 
 def _routes_shown(timeline: Timeline, rows: Array, launch: Array) -> Array:
-    """Per slice, the index of the route that a copy takes if its own words state none.
+    """Per row, the index of the route that a copy takes if its own words state none.
 
     A full name with no other end in it means a copy within the device. A bare `Memcpy`, as in
     PyTorch's .pftrace, takes what its launch's name shows, or else the ops around the launch:
@@ -178,7 +177,7 @@ def _routes_shown(timeline: Timeline, rows: Array, launch: Array) -> Array:
         stream          to the host             from the host              unknown
     """
     slices = timeline.slices
-    route = np.full(len(slices), _ROUTES.index(gpu.Route.WITHIN_DEVICE), np.int8)
+    route = np.full(len(rows), _ROUTES.index(gpu.Route.WITHIN_DEVICE), np.int8)
     is_bare = is_one_of(timeline, slices.name[rows], [_BARE_COPY])
     if not is_bare.any():
         return route
@@ -194,21 +193,19 @@ def _routes_shown(timeline: Timeline, rows: Array, launch: Array) -> Array:
         return gpu.route_named(call, otherwise=next(by_op, gpu.Route.UNKNOWN))
 
     routes = [_ROUTES.index(shown(*map(timeline.strings.get, names))) for names in kinds]
-    route[rows[is_bare]] = np.array(routes)[kind]
+    route[is_bare] = np.array(routes)[kind]
     return route
 
 
-def _sizes(timeline: Timeline, rows: Array, launch: Array) -> Array:
+def _sizes(timeline: Timeline, nbytes: Column, rows: Array, launch: Array) -> Array:
     """CUDA gives a copy's `bytes`, and MTIA its `size`. ROCm gives the `size` on the launch.
 
     It is -1 where none is given.
     """
-    size, sized = timeline.args.column("bytes").numbers(timeline.strings)
-    if timeline.args.has("size"):
-        stated, known = timeline.args.column("size").numbers(timeline.strings)
-        holder = np.where(known[rows], rows, launch)
-        found = ~sized[rows] & (holder >= 0) & known[holder]
-        size[rows[found]], sized[rows[found]] = stated[holder[found]], True
+    size, sized = nbytes.numbers(timeline.strings)
+    for holder in (rows, launch) if timeline.args.has("size") else ():
+        stated, known = timeline.args.column("size", holder).numbers(timeline.strings)
+        size, sized = np.where(sized, size, stated), sized | known
     return np.where(sized & (size >= 0), size, -1)
 
 

@@ -14,7 +14,7 @@ from gpnpu_perf.trace.capture.devices import (
     with_notes,
     with_role,
 )
-from gpnpu_perf.trace.capture.launches import launches_of
+from gpnpu_perf.trace.capture.launches import correlation_ids, launches_of
 from gpnpu_perf.trace.dialects.xla.hlo import Op
 from gpnpu_perf.trace.dialects.xla.names import PATTERNS
 from gpnpu_perf.trace.timeline import (
@@ -115,7 +115,7 @@ def with_gpu_roles(timeline: Timeline, cores: list[int]) -> Timeline:
         return timeline
     stats = (PATTERNS.gpu_kernel_stat, PATTERNS.gpu_copy_stat, *PATTERNS.gpu_fill_stats, "hlo_op")
     group, events = group_slices(timeline, rows, stats)
-    launch = launches_of(timeline, rows, "correlation_id")
+    launch = launches_of(timeline, rows, correlation_ids(timeline, "correlation_id"))
     work, stream = list(map(_gpu_work, events)), np.zeros(len(rows), np.int64)
     timeline = gpu.with_activities(timeline, rows, group, work, launch, stream)
     rows = rows[timeline.slices.role[rows] != Role.NONE]
