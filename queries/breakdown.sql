@@ -13,8 +13,6 @@
 --   time. For an engine, its own busy time. For a wait, the transfer that compute is too short to hide
 -- column note: How much is of unknown cost or stalled, or what the part is
 INCLUDE PERFETTO MODULE gpnpu.compute;
-INCLUDE PERFETTO MODULE gpnpu.intervals;
-INCLUDE PERFETTO MODULE gpnpu.set_up;
 INCLUDE PERFETTO MODULE gpnpu.waits;
 
 WITH runs AS MATERIALIZED (
@@ -29,32 +27,20 @@ computing AS MATERIALIZED (
   FROM gpnpu_compute_parts!() AS by_part JOIN runs USING (core_id) WHERE shows_waits = 1
 ),
 -- Each moment of a run is in one of these spans: bytes move, the host sets up, or neither.
-marked AS MATERIALIZED (
-  SELECT core_id, 'exposed' AS region, start_time, end_time
-  FROM (SELECT core_id, start_time, end_time FROM gpnpu_busy WHERE kind = 'transfer') AS moving
-  UNION ALL SELECT core_id, 'set-up: ' || set_up, s.start_time, s.end_time
-  FROM gpnpu_set_up_time!() AS s WHERE is_idle = 1
-),
-spans AS MATERIALIZED (
-  SELECT core_id, region, CASE WHEN m.start_time > r.start_time THEN m.start_time ELSE r.start_time END AS start_time,
-    CASE WHEN m.end_time < r.end_time THEN m.end_time ELSE r.end_time END AS end_time
-  FROM marked AS m JOIN runs AS r USING (core_id) WHERE m.start_time < r.end_time AND m.end_time > r.start_time
-  UNION ALL SELECT core_id, 'idle', start_time, end_time
-  FROM gpnpu_complement!(marked, runs, (core_id)) AS neither
-),
 stalled AS (
-  SELECT core_id, CASE region WHEN 'exposed' THEN region ELSE 'idle' END AS kind,
-    CASE WHEN region LIKE 'set-up%' THEN 'set_up' ELSE cause END AS part, region, sum(length) AS duration
-  FROM gpnpu_stalled_pieces!(spans) AS pieces GROUP BY 1, 2, 3, 4
+  SELECT core_id, CASE WHEN is_exposed THEN 'exposed' ELSE 'idle' END AS kind,
+    CASE sort WHEN 'set_up' THEN sort ELSE cause END AS part, cause, sum(length) AS duration
+  FROM _gpnpu_stalls!(gpnpu_span) AS stalls JOIN runs USING (core_id)
+  WHERE moment >= start_time AND moment < end_time GROUP BY 1, 2, 3, 4
 ),
 waiting AS (
-  SELECT core_id, kind, part, sum(duration) OVER alike AS duration, region,
-    row_number() OVER (PARTITION BY core_id, kind, part ORDER BY duration DESC, region) AS place
+  SELECT core_id, kind, part, sum(duration) OVER alike AS duration, cause,
+    row_number() OVER (PARTITION BY core_id, kind, part ORDER BY duration DESC, cause) AS place
   FROM stalled WINDOW alike AS (PARTITION BY core_id, kind, part)
 ),
 -- What the bandwidth floor exceeds the compute by must be waited for: on the bytes first.
 unhidden AS (
-  SELECT core_id, kind, part, duration, region,
+  SELECT core_id, kind, part, duration, cause,
     coalesce(floor, 0) - coalesce(all_compute, 0) + duration - sum(duration) OVER (
       PARTITION BY core_id ORDER BY kind, part <> 'off_chip_transfer', duration DESC, part) AS needed
   FROM waiting JOIN runs USING (core_id)
@@ -71,7 +57,7 @@ parts (core_id, kind, part, duration, floor, note) AS (
   FROM computing LEFT JOIN gpnpu_stalls_in_compute!() AS stalls USING (core_id)
   UNION ALL SELECT core_id, kind, part, duration,
     CASE WHEN needed > duration THEN duration WHEN needed > 0 THEN needed ELSE 0 END,
-    CASE WHEN part = 'set_up' THEN 'the largest is ' || substr(region, 9)
+    CASE WHEN part = 'set_up' THEN 'the largest is ' || cause
       WHEN part IN ('preamble', 'epilogue') THEN 'the runtime takes this time, whatever the kernel'
       WHEN part = 'unknown' THEN 'nothing in the trace explains it' END
   FROM unhidden

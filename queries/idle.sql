@@ -23,20 +23,25 @@ WITH holes AS MATERIALIZED (
   SELECT core_id, row_number() OVER (ORDER BY core_id, start_time) AS id, hole, cause, start_time, end_time
   FROM gpnpu_hole
 ),
-events AS MATERIALIZED (
+events AS NOT MATERIALIZED (
   SELECT core_id, thread, coalesce(name, '') AS name, parent, start_time, end_time FROM gpnpu_host_slice
   WHERE end_time > start_time AND CASE $by
     WHEN 'op' THEN kind = 'range' OR (kind = 'op' AND parent IS NULL)
     WHEN 'annotation' THEN kind IN ('annotation', 'range') ELSE kind = $by END
 ),
-running AS MATERIALIZED (SELECT * FROM gpnpu_innermost!(events) AS stretches),
+hosts AS MATERIALIZED (
+  SELECT core_id, start_time, end_time FROM gpnpu_machine WHERE core_id IN (SELECT core_id FROM events)
+),
+in_window AS MATERIALIZED (
+  SELECT e.* FROM events AS e JOIN hosts AS h USING (core_id)
+  WHERE e.start_time < h.end_time AND e.end_time > h.start_time
+),
+running AS MATERIALIZED (SELECT * FROM gpnpu_innermost!(in_window) AS stretches),
 -- Time in which two threads run the same op counts once.
 named AS MATERIALIZED (
   SELECT core_id, row_number() OVER () AS id, name, start_time, end_time FROM (
     SELECT core_id, name, start_time, end_time FROM gpnpu_disjoint!(running, (core_id, name)) AS in_op
-    UNION ALL SELECT core_id, '(no op)', start_time, end_time FROM gpnpu_complement!(running,
-      (SELECT core_id, start_time, end_time FROM gpnpu_machine WHERE core_id IN (SELECT core_id FROM events)),
-      (core_id)) AS in_none
+    UNION ALL SELECT core_id, '(no op)', start_time, end_time FROM gpnpu_complement!(running, hosts, (core_id)) AS in_none
   ) AS both_kinds
 ),
 shared AS MATERIALIZED (SELECT * FROM gpnpu_overlapping!(holes, named, (core_id)) AS pairs),
@@ -73,7 +78,7 @@ SELECT trace, core, unit, cause, host_op, CAST(duration AS BIGINT) AS duration,
     WHEN cause = 'no_launch' AND duration = whole THEN gpnpu_how_to_record!('launches')
     WHEN 2 * held_long > whole THEN 'launched work waits for over 1 ms at a time, so the device may'
       || ' be running work that the capture lacks: from another process, or from before it began'
-    WHEN core_id IN (SELECT core_id FROM events) THEN NULL
+    WHEN core_id IN (SELECT core_id FROM hosts) THEN NULL
     WHEN gpnpu_is_compiled!() THEN 'XLA recorded no ' || $by || ' on the host'
     ELSE gpnpu_how_to_record!($by)
   END AS note

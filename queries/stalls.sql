@@ -1,7 +1,7 @@
 -- Why the core does not compute, by cause, per region and for the whole run.
--- A region's rows add up to its length less its compute and lost time. A cause that the trace states
--- comes first. Elsewhere the cause is what is going on: a fetch, a collective, an on-chip transfer or an
--- off-chip one, in that order. Regions that share a name count as one.
+-- A region's rows add up to its length less its compute and lost time. Set-up comes first, and then a
+-- cause that the trace states. Elsewhere the cause is what is going on: a fetch, a collective, an on-chip
+-- transfer or an off-chip one, in that order. Regions that share a name count as one.
 -- Quadric's coarse trace cannot show waits. Its rows have the cause `not_recorded`, and no times.
 --
 -- param operations = 0 (0|1): 1 gives each operation a row of its own
@@ -15,15 +15,13 @@
 INCLUDE PERFETTO MODULE gpnpu.regions;
 INCLUDE PERFETTO MODULE gpnpu.waits;
 
-WITH spans AS MATERIALIZED (
-  SELECT core_id, region, position, start_time, end_time
-  FROM gpnpu_span WHERE end_time > start_time
+WITH lengths AS MATERIALIZED (
+  SELECT * FROM gpnpu_region_lengths!((SELECT * FROM gpnpu_span WHERE end_time > start_time)) AS by_name
 ),
-lengths AS MATERIALIZED (SELECT * FROM gpnpu_region_lengths!(spans) AS by_name),
 by_operation AS (
   SELECT core_id, region, cause, operation, sum(length) AS stalled,
     sum(CASE WHEN wait_kind = 'in_order_queue' THEN length WHEN wait_kind IS NOT NULL THEN 0 END) AS behind
-  FROM gpnpu_stalled_pieces!(spans) AS pieces GROUP BY core_id, region, cause, operation
+  FROM gpnpu_stalled_pieces!(gpnpu_span) AS pieces GROUP BY core_id, region, cause, operation
   UNION ALL SELECT core_id, region, cause, operation, NULL, NULL
   FROM gpnpu_unrecorded_waits!() AS unrecorded JOIN lengths USING (core_id)
 ),

@@ -1,7 +1,6 @@
 """What the Perfetto UI shows first when `open` hands it a trace."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +11,8 @@ from gpnpu_perf.analysis.replay.by_trace import advice_for
 from gpnpu_perf.analysis.replay.finding import MOST_FINDINGS, Finding
 from gpnpu_perf.analysis.replay.path_lane import LANE_NAME
 from gpnpu_perf.analysis.report import findings_if_any, with_path_if_any
+from gpnpu_perf.analysis.sessions import session_over
 from gpnpu_perf.common.errors import GpnpuError
-from gpnpu_perf.sql import Session
 from gpnpu_perf.sql.lang.catalog import saved_query
 from gpnpu_perf.sql.tables.schema import NOT_RECORDED
 from gpnpu_perf.sql.tables.window import Part
@@ -47,7 +46,7 @@ def landing_of(
     plain: bool,
 ) -> Landing:
     """The view is the window, region or finding that was asked for, and otherwise the worst gap."""
-    with closing(Session([timeline])) as session:
+    with session_over(timeline) as session:
         view = None
         if part.limits_time:
             view = narrowed(extent_of(timeline, session, part), part, timeline)

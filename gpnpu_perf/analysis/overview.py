@@ -10,7 +10,7 @@ from gpnpu_perf.analysis.summary import Record, Summary, suitable_reports
 from gpnpu_perf.common.errors import GpnpuError, without_notes
 from gpnpu_perf.inputs.arguments import InputOptions
 from gpnpu_perf.inputs.runs import one_run
-from gpnpu_perf.sql import Result, Session
+from gpnpu_perf.sql import Session
 from gpnpu_perf.sql.lang.catalog import parse, saved_query
 from gpnpu_perf.sql.tables.window import Part, PerCore
 from gpnpu_perf.trace.timeline import Core
@@ -20,6 +20,9 @@ _QUICK_ON_A_GPNPU, _QUICK_ELSEWHERE = 3_000, 200_000
 _MOST_FINDINGS = 5
 _NOT_SHOWN = ("regions", "lanes", "gaps")
 _OF_THE_RUN = ("steps", "memory", "ranks", "counters")
+_OF_THE_FOCUS = ("breakdown", "envelope", "ops", "roofline", "layers", "host_ops", "idle")
+_SET_UP = """SELECT trace, core, sum(end_time - start_time) AS duration FROM gpnpu_set_up
+WHERE is_idle = 1 GROUP BY trace, core"""
 _STRETCHES = (
     "SELECT trace, core, core_id, device_start, device_end FROM gpnpu_step WHERE typical = 1"
 )
@@ -29,14 +32,14 @@ FROM gpnpu_compute_parts!() AS parts JOIN gpnpu_machine USING (core_id)"""
 
 @dataclass(frozen=True)
 class Overview:
-    run: Summary
+    run: Summary  # with no `breakdown` or ops
+    set_up: int  # how long the run waits for set-up, if it has a typical step
     step: Record | None  # the typical one
     focus: Summary  # of that step, or else the run
     unknown_costs: dict[str, int]  # by part of the focus's compute, where there is any
     waits: list[Record]  # rows of `stalls` by operation, on an NPU
     findings: Advice | None  # None if advice would be slow, or cannot be had
     device: Core | None  # None in a store
-    reports: dict[str, Result]  # of the run, on all cores
     shown: Part  # the focus
 
     def phases(self) -> list[tuple[Record, int]]:
@@ -48,8 +51,8 @@ class Overview:
 
 def overview_of(session: Session, part: Part) -> Overview | None:
     """None if no core is active."""
-    reports = of_run = suitable_reports(session, part, _NOT_SHOWN)
-    if (run := Summary.of(reports)) is None:
+    of_run = suitable_reports(session, part, (*_NOT_SHOWN, *_OF_THE_FOCUS))
+    if (run := Summary.of(of_run)) is None:
         return None
     core = run.floor["core"]
 
@@ -59,12 +62,13 @@ def overview_of(session: Session, part: Part) -> Overview | None:
 
     # A part that the user chose is shown whole.
     step = None if part.limits_time else run.typical_step()
-    shown = part
+    shown, set_up = part, []
     if step:
         [found] = of_core(session.run(_STRETCHES).records())
         stretch = found["core_id"], found["device_start"], found["device_end"]
         shown = Part(window=PerCore((stretch,)))
-        reports = suitable_reports(session, shown, (*_NOT_SHOWN, *_OF_THE_RUN))
+        set_up = of_core(session.run(parse("analyze", _SET_UP), None, part).records())
+    reports = suitable_reports(session, shown, (*_NOT_SHOWN, *_OF_THE_RUN))
     focus = Summary.of(reports) or run
     costs, waits = [], []
     if "ops" in reports:
@@ -75,13 +79,13 @@ def overview_of(session: Session, part: Part) -> Overview | None:
     devices = (each for timeline in timelines for each in timeline.cores if each.name == core)
     return Overview(
         run,
+        sum(row["duration"] for row in set_up),
         step,
         focus,
         {row["part"]: row["unknown_cost"] for row in costs if row["unknown_cost"]},
         _with_regions(waits),
         _quick_advice(session, part),
         next(devices, None),
-        of_run,
         shown,
     )
 

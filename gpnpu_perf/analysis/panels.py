@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, get_args
@@ -10,6 +10,7 @@ from typing import Any, get_args
 import numpy as np
 
 from gpnpu_perf.analysis.part import Span, core_of, extent_of, narrowed
+from gpnpu_perf.analysis.sessions import session_over
 from gpnpu_perf.analysis.story import (
     PIECES_OF_GAPS,
     Arrows,
@@ -110,7 +111,7 @@ def panels_of(
     clock = Clock.shared_by(timelines)
     scales = [float(clock.per_tick_of(timeline)) for timeline in timelines]
     with ExitStack() as stack:
-        sessions = [stack.enter_context(closing(Session([run]))) for run in timelines]
+        sessions = [stack.enter_context(session_over(run)) for run in timelines]
         traces = list(zip(timelines, sessions, scales, strict=True))
         extents = [extent_of(t, session, part).scaled(scale) for t, session, scale in traces]
         shared = Span(min(e.start for e in extents), max(e.end for e in extents))

@@ -1,10 +1,10 @@
 """Where a part of a run lies in a timeline: its core, and its stretch of time."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpnpu_perf.analysis.sessions import session_over
 from gpnpu_perf.common.errors import GpnpuError, notify, unknown_name
 from gpnpu_perf.sql import Session
 from gpnpu_perf.sql.lang.catalog import saved_query
@@ -47,7 +47,7 @@ def core_of(timeline: Timeline, part: Part) -> int:
         return names.index(part.core)
     if len(names) == 1:
         return 0
-    with closing(Session([timeline])) as session:
+    with session_over(timeline) as session:
         if not (overlap := session.run(saved_query("overlap"), None, part).records()):
             raise nothing_runs(timeline, part)
     name = busiest(overlap)["core"]
@@ -57,7 +57,7 @@ def core_of(timeline: Timeline, part: Part) -> int:
 
 def windows_of(timeline: Timeline, part: Part) -> dict[int, tuple[int, int]]:
     """The part's start and end in ticks, by the index of each core that runs in it."""
-    with closing(Session([timeline])) as session:
+    with session_over(timeline) as session:
         sql = "SELECT core_id, start_time, end_time FROM gpnpu_machine"
         if not (rows := session.run(sql, None, part).rows()):
             raise nothing_runs(timeline, part)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,7 +13,8 @@ from gpnpu_perf.analysis.part import Span, extent_of, narrowed, nothing_runs
 from gpnpu_perf.analysis.replay.by_trace import advice_for
 from gpnpu_perf.analysis.replay.finding import LEAST_SHARE, MOST_FINDINGS, Advice, Finding
 from gpnpu_perf.analysis.replay.path_lane import with_path_lane
-from gpnpu_perf.analysis.summary import FURTHER, Record, has_values
+from gpnpu_perf.analysis.sessions import session_over
+from gpnpu_perf.analysis.summary import FURTHER, Record, has_values, suitable_reports
 from gpnpu_perf.common.errors import GpnpuError, without_notes
 from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import saved_query
@@ -69,7 +70,7 @@ class Report:
 
 
 def report_on(timeline: Timeline, part: Part) -> Report:
-    with closing(Session([timeline])) as session:
+    with session_over(timeline) as session:
         if not timeline.cores:
             span = narrowed(extent_of(timeline, session, part), part, timeline)
             return Report(timeline, span, timeline)
@@ -81,14 +82,15 @@ def report_on(timeline: Timeline, part: Part) -> Report:
         span = Span(start, max(end, start + 1))
         drawn = only_core(with_host_lanes(timeline, session, span), core)
         floors = _region_floors(session, overview) if not part.limits_time else {}
-        found = dict(overview.reports)
-        unsuited = {*FURTHER, *_OF_AN_NPU * is_capture(timeline)}
-        for name in TITLES.keys() - found.keys() - unsuited:
-            found[name] = session.run(saved_query(name), None, part)
+        found = suitable_reports(session, part, ("regions", "lanes"))
+        left_out = {*found, *FURTHER, *_OF_AN_NPU * is_capture(timeline)}
+        rest = [name for name in TITLES if name not in left_out]
+        found |= session.run_all({name: (saved_query(name), None, part) for name in rest})
+        findings = overview.findings
+        findings = findings_if_any(timeline, part) if findings is None else findings
+        places = _places(findings, timeline, overview, span)
     total = overview.run.floor["total"]
     tables = {name: found[name] for name in TITLES if name in found and _tells(found[name], total)}
-    findings = findings_if_any(timeline, part) if overview.findings is None else overview.findings
-    places = _places(findings, timeline, overview, span)
     return Report(timeline, span, drawn, overview, findings, places, floors, tables)
 
 
@@ -103,7 +105,7 @@ def _tells(report: Result, run: int) -> bool:
 
 def _region_floors(session: Session, overview: Overview) -> dict[str, Record]:
     """Where no op has a cost, the longest regions are the points of the roofline."""
-    if "ops" in overview.reports:
+    if "ops" in overview.focus.own:
         return {}
     core, regions = overview.run.floor["core"], overview.run.own["overlap"][1:]
     names = [row["region"] for row in regions]

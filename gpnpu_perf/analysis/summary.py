@@ -1,6 +1,6 @@
 """Which reports suit a trace, and which of their rows matter most. `analyze` shows those."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,7 @@ _SUITS = """SELECT count(module) AS envelope, coalesce(max(hosted), 0) AS ops,
     AS counters
 FROM gpnpu_slice JOIN gpnpu_machine USING (core_id)"""
 _HAS_HOST = "SELECT count(*) AS events FROM gpnpu_host_slice"
+_SLOWEST = ("breakdown", "idle", "steps")
 _PARAMETERS = {"ops": {"merge": 1}, "roofline": {"merge": 1, "limit": 200}}
 
 
@@ -46,36 +47,40 @@ class Analysis(Shown, dict[str, "pd.DataFrame"]):
 def suitable_reports(
     session: Session, part: Part, without: Container[str] = ()
 ) -> dict[str, Result]:
-    def run(name: str, **parameters: str) -> Result:
-        return session.run(saved_query(name), parameters or _PARAMETERS.get(name), part)
+    def run(names: Iterable[str], part: Part) -> dict[str, Result]:
+        names = [name for name in names if name not in without]
+        first = sorted(names, key=lambda name: name not in _SLOWEST)
+        found = session.run_all({n: (saved_query(n), _PARAMETERS.get(n), part) for n in first})
+        return {name: found[name] for name in names}
 
     def counted(sql: str) -> set[str]:
         rows = session.run(parse("analyze", sql), None, part).records()
         return {name for row in rows for name, count in row.items() if count}
 
     suits = counted(_SUITS)
-    names = (*_ALWAYS, *(name for name in _OF_ANY_CHIP if name in suits))
-    found = {name: run(name) for name in names if name not in without}
+    names = [*_ALWAYS, *(name for name in _OF_ANY_CHIP if name in suits)]
+    # Whether these have figures shows only in running them.
+    doubtful = {"roofline": "bound"} if "roofline" not in suits else {}
+    doubtful |= {"memory": "peak_bytes"}
+    if "ops" in suits and counted(_HAS_HOST) - {"trace"}:
+        names += [*_OF_THE_HOST, *doubtful]
+    found = {
+        name: result
+        for name, result in run(names, part).items()
+        if name not in doubtful or has_values(result, doubtful[name])
+    }
     if part.core is not None:  # the memory that it shares with the others may be its limit
         floors = session.run(saved_query("floor"), None, replace(part, core=None))
         if SHARED in (cores := floors.table["core"].to_pylist()):
             kept = floors.table.filter([core in (part.core, SHARED) for core in cores])
             found["floor"] = Result(kept, floors.kinds)
-    if "ops" in suits and counted(_HAS_HOST) - {"trace"}:
-        found |= {name: run(name) for name in _OF_THE_HOST if name not in without}
-        # Plain Python, such as a data loader's, runs in no op but often in an annotation.
-        if _most_idle_in(found["idle"]) == _NO_OP:
-            by_annotation = run("idle", by="annotation")
-            if _most_idle_in(by_annotation) not in (_NO_OP, None):
-                found["idle"] = by_annotation
-        # Whether these two have figures shows only in running them.
-        for name, figure in (("roofline", "bound"), ("memory", "peak_bytes")):
-            is_due = name not in found and name not in without
-            if is_due and has_values(result := run(name), figure):
-                found[name] = result
+    # Plain Python, such as a data loader's, runs in no op but often in an annotation.
+    if "idle" in found and _most_idle_in(found["idle"]) == _NO_OP:
+        by_annotation = session.run(saved_query("idle"), {"by": "annotation"}, part)
+        if _most_idle_in(by_annotation) not in (_NO_OP, None):
+            found["idle"] = by_annotation
     if "ranks" not in without and _is_job(session):  # the others explain this rank's waits
-        every_rank = replace(part, core=None)
-        of_job = {name: session.run(saved_query(name), None, every_rank) for name in _OF_A_JOB}
+        of_job = run(_OF_A_JOB, replace(part, core=None))
         found |= of_job if has_values(of_job["ranks"], "caused_wait") else {}
     return found
 

@@ -1,7 +1,6 @@
 """The answers about a run: summary, diff, advice and what-if, and the views that show them."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack, get_args
@@ -10,6 +9,7 @@ from gpnpu_perf.analysis.diff import Diff, compare, compare_by
 from gpnpu_perf.analysis.diff.by_name import By
 from gpnpu_perf.analysis.diff.runs import LEAST_SHARE, regressions
 from gpnpu_perf.analysis.overview import Overview, overview_of
+from gpnpu_perf.analysis.sessions import analysing
 from gpnpu_perf.analysis.story import Arrows
 from gpnpu_perf.analysis.summary import Analysis, suitable_reports
 from gpnpu_perf.api.options import (
@@ -61,14 +61,14 @@ def analyze(trace: Traces, **options: Unpack[Querying]) -> Analysis:
 
 def analysis_rows(trace: Traces, options: Options) -> dict[str, Result]:
     part = options.part()
-    with closing(session_on(trace, options, "duckdb", newest_run=True)) as session:
+    with analysing(session_on(trace, options, "duckdb", newest_run=True)) as session:
         return suitable_reports(session, part)
 
 
 def overview(trace: Traces, options: Options) -> Overview | None:
     """What the screen of `analyze` shows."""
     part = options.part()
-    with closing(session_on(trace, options, "duckdb", newest_run=True)) as session:
+    with analysing(session_on(trace, options, "duckdb", newest_run=True)) as session:
         return overview_of(session, part)
 
 

@@ -93,12 +93,14 @@ class Screen:
             yield straggler
         subject = self._core()
         if self.overview.step:
+            total = self.run.floor["total"]
+            parts = [(self.overview.set_up, "set_up"), (self.run.overlap["unknown"], "lost")]
             apart = "".join(
-                f", {part['share']:.0%} of it {part_words(part['part'])}"
-                for part in self.run.own["breakdown"]
-                if part["part"] in ("set_up", "lost") and part["share"] >= _WORTH_A_TABLE
+                f", {time / total:.0%} of it {part_words(part)}"
+                for time, part in sorted(parts, reverse=True)
+                if time >= _WORTH_A_TABLE * total
             )
-            yield f"{subject}: {time_text(self.run.floor['total'], self.unit)} in all{apart}."
+            yield f"{subject}: {time_text(total, self.unit)} in all{apart}."
             subject = step_words(self.run)
         limit, unknown = self.focus.limit, sum(self.overview.unknown_costs.values())
         text = f"{subject}: {self.length(self.total)}"

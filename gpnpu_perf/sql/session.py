@@ -3,6 +3,8 @@
 import shlex
 import threading
 from collections.abc import Mapping, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any, Literal, Protocol, get_args
@@ -13,6 +15,7 @@ import pyarrow as pa
 from gpnpu_perf.common.errors import GpnpuError, listed, notify, unknown_name
 from gpnpu_perf.common.files import PathLike
 from gpnpu_perf.common.quantities import parse_choice
+from gpnpu_perf.common.threads import thread_count
 from gpnpu_perf.sql.lang import library, naming
 from gpnpu_perf.sql.lang.catalog import Query, find_query, is_saved
 from gpnpu_perf.sql.lang.mistakes import NameKind, SqlError
@@ -27,6 +30,7 @@ from gpnpu_perf.sql.tables.window import WHOLE, Part
 from gpnpu_perf.trace.timeline import Timeline
 
 EngineName = Literal["duckdb", "trace_processor"]
+Request = tuple[Query | PathLike, Parameters | None, Part]  # the arguments of `Session.run`
 
 JOB_VIEW = "gpnpu_rank"  # a query that reads it is about the ranks of a job
 
@@ -76,6 +80,29 @@ class Session:
         self._roles_checked = False
         self._users_tables: Set[str] = frozenset()  # these win over a report of the same name
         self.lock, self._closed = threading.RLock(), False
+        self._turn: AbstractContextManager[object] = self.lock
+
+    def share_work(self) -> None:
+        """From now on it serves only our own queries, which share their work and take no turns."""
+        from gpnpu_perf.sql.duck.engine import DuckDbEngine
+        from gpnpu_perf.sql.duck.sharing import SharingEngine
+
+        if isinstance(self.engine, DuckDbEngine):
+            self.engine, self._turn = SharingEngine(self.engine), nullcontext()
+
+    def run_all(self, requests: Mapping[str, Request]) -> dict[str, Result]:
+        """Side by side where the work is shared. They start in order, so the slowest go first."""
+        from gpnpu_perf.sql.duck.sharing import SharingEngine
+
+        if not isinstance(self.engine, SharingEngine):
+            return {name: self.run(*request) for name, request in requests.items()}
+        with ThreadPoolExecutor(thread_count()) as pool:
+            try:
+                results = pool.map(lambda request: self.run(*request), requests.values())
+                return dict(zip(requests, results, strict=True))
+            except KeyboardInterrupt:
+                self.engine.interrupt()
+                raise
 
     def run(
         self,
@@ -83,7 +110,7 @@ class Session:
         params: Parameters | None = None,
         part: Part = WHOLE,
     ) -> Result:
-        with self.lock:
+        with self._turn:
             query, values = self.spelled_out(sql, params)
             limits = self._limits(query, part)
             # A rank's waits are measured against its peers, so those must stay in the views.

@@ -1,15 +1,16 @@
 """The diff of two traces, core by core, and whether it is within the limit of `--fail-above`."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from gpnpu_perf.analysis.diff import by_name, parts, regions
 from gpnpu_perf.analysis.diff.pairing import Measure, Pair, Record, Run, Times
+from gpnpu_perf.analysis.sessions import session_over
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.common.shown import Shown
-from gpnpu_perf.sql import Result, Session
+from gpnpu_perf.sql import Result
 from gpnpu_perf.sql.lang.catalog import saved_query
 from gpnpu_perf.sql.tables.window import Part
 from gpnpu_perf.trace.timeline import Timeline
@@ -141,7 +142,7 @@ def _paired(before: Timeline, after: Timeline, part: Part) -> Iterator[Pair]:
     with ExitStack() as sessions:
         runs = []
         for timeline in (before, after):
-            session = sessions.enter_context(closing(Session([timeline])))
+            session = sessions.enter_context(session_over(timeline))
             runs.append(Run(session, timeline, clock.per_tick_of(timeline), part))
         yield Pair(*runs)
 

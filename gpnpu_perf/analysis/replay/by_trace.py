@@ -1,6 +1,5 @@
 """Advice and predictions for any trace, by the method that suits its chip."""
 
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +34,7 @@ from gpnpu_perf.analysis.replay.kernel.prediction import (
     predict_kernels,
 )
 from gpnpu_perf.analysis.replay.kernel.recorded import is_gpnpu, require_whole_program
+from gpnpu_perf.analysis.sessions import session_over
 from gpnpu_perf.common.errors import GpnpuError, notify
 from gpnpu_perf.sql.session import Session, no_roles_message
 from gpnpu_perf.sql.tables.window import Part
@@ -76,7 +76,7 @@ def prediction_for(
                 f"{timeline.name}: the profiler lost some of its kernels, so it cannot be "
                 "replayed. Capture it again."
             )
-        with closing(Session([timeline])) as session:
+        with session_over(timeline) as session:
             return predict_capture(Capture(timeline, Scope(timeline, part), session), changes, ())
     require_whole_program(timeline)
     if changes.graph:
@@ -106,7 +106,7 @@ def _fixed_kernel(timeline: Timeline, changes: Changes, part: Part) -> Predictio
 
 
 def _fixed_capture(timeline: Timeline, changes: Changes, part: Part) -> CapturePrediction:
-    with closing(Session([timeline])) as session:
+    with session_over(timeline) as session:
         judge = _judge(timeline, part, session)
         fixes, notes = _asked_for(changes, _fixes(judge), timeline)
         if judge.capture:
@@ -162,7 +162,7 @@ def _kernel_advice(timeline: Timeline, part: Part, limit: int) -> Advice:
 
 
 def _capture_advice(timeline: Timeline, part: Part, limit: int) -> Advice:
-    with closing(Session([timeline])) as session:
+    with session_over(timeline) as session:
         judge = _judge(timeline, part, session)
         for note in caveats(judge.capture) if judge.capture else ():
             notify(f"{timeline.name}: {note}")

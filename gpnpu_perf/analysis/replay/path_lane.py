@@ -1,10 +1,10 @@
 """The critical path as a lane of its trace."""
 
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
+from gpnpu_perf.analysis.sessions import session_over
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.trace.capture.graph import is_capture
 from gpnpu_perf.trace.graph.gpnpu import CRITICAL
@@ -48,9 +48,8 @@ def _of_gpnpu(timeline: Timeline) -> tuple[Array, ...]:
 
 def _of_capture(timeline: Timeline) -> tuple[Array, ...]:
     """Likewise. A piece that leads up to an activity is named after its engine."""
-    from gpnpu_perf.sql import Session
 
-    with closing(Session([timeline])) as session:
+    with session_over(timeline) as session:
         pieces = session.run(
             "SELECT id, start_time, end_time, engine FROM gpnpu_path ORDER BY 2"
         ).rows()

@@ -38,7 +38,7 @@ def sides(reports: Sequence[Report]) -> list[tuple[str, Report, Overview]]:
 
 def engines_of(overview: Overview) -> list[str]:
     """An NPU's, which have no colours of their own."""
-    parts = overview.focus.own["breakdown"] if "ops" not in overview.reports else []
+    parts = overview.focus.own["breakdown"] if "ops" not in overview.focus.own else []
     return [part["part"] for part in parts if part["kind"] == "compute"]
 
 
@@ -196,7 +196,7 @@ def _points(report: Report, overview: Overview) -> list[_Point]:
         points.append(
             _Point(name, op["duration"] / total, intensity, op["efficiency"], op["bound"])
         )
-    if "ops" not in overview.reports:
+    if "ops" not in overview.focus.own:
         for name, row in {"The run": overview.focus.floor, **report.region_floors}.items():
             if row["floor"] and row["compute_floor"] is not None and row["higher_ratio"]:
                 place = row["compute_floor"] / row["floor"], min(1 / row["higher_ratio"], 1)

@@ -1,12 +1,13 @@
 """Running SQL on DuckDB, and giving its errors in our words."""
 
+import copy
 import json
 import os
 import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
@@ -69,18 +70,32 @@ class DuckDbEngine:
     def connection(self) -> duckdb.DuckDBPyConnection:
         return self._connecting.result()
 
-    def run(self, sql: str, window: str | None, frames: Mapping[str, pa.Table] = {}) -> pa.Table:
+    def beside(self) -> "DuckDbEngine":
+        """Another on the same tables, for a query at the same time."""
+        other = copy.copy(self)
+        other._defined, other._connecting = {}, Future()
+        other._connecting.set_result(_quiet(self.connection.cursor()))
+        return other
+
+    def run(
+        self,
+        sql: str,
+        window: str | None,
+        frames: Mapping[str, pa.Table] = {},
+        at_hand: frozenset[str] = frozenset(),
+    ) -> pa.Table:
+        """`at_hand` are calls of macros whose rows are among the frames."""
         for path in _copied_to(sql):
             require_unread(path)
         while True:
             self._catch_up()
             try:
                 with self._explained(""):
-                    prepared = self._prepare(sql, window)
+                    prepared = self._prepare(sql, window, at_hand)
                     for name, frame in frames.items():
                         self.connection.register(name, frame)
                 with self._explained(prepared, sql):
-                    return self._interruptibly(prepared)
+                    return self._interruptibly(prepared, sql)
             except GpnpuError:
                 if not self._catch_up():  # a writer may have replaced the files that it read
                     raise
@@ -116,7 +131,7 @@ class DuckDbEngine:
             self._prepare(f"SELECT *, extract_arg, {calls} FROM traces, {names}", None)
             self.connection.execute("SET errors_as_json = false")
 
-    def _prepare(self, sql: str, window: str | None) -> str:
+    def _prepare(self, sql: str, window: str | None, at_hand: frozenset[str] = frozenset()) -> str:
         """Create what the query needs, and return it as DuckDB must see it."""
         sql = builtins.for_duckdb(sql)
         self._users_names |= tokens.defined_names(_without_queries(sql))
@@ -124,7 +139,7 @@ class DuckDbEngine:
         called = functions.keys() & tokens.functions_called(sql)
         offered = self._views | {name: functions[name] for name in called}
         ours = {name: body for name, body in offered.items() if name not in self._users_names}
-        plan = planner.plan(sql, window, lambda _: ours)
+        plan = planner.plan(sql, window, lambda _: ours, at_hand=at_hand)
         columns = plan.columns
         if columns is not None and plan.definitions.keys() & _NEED_NESTING:
             columns = {*columns, "depth", "parent_id"}
@@ -151,11 +166,11 @@ class DuckDbEngine:
     def close(self) -> None:
         self.connection.close()
 
-    def _interruptibly(self, sql: str) -> pa.Table:
+    def _interruptibly(self, sql: str, as_written: str) -> pa.Table:
         """On Ctrl-C, DuckDB may wait for its threads without stopping them. So we stop them."""
 
         def fetch() -> pa.Table:
-            if len(sql) > _LONG_QUERY and [*map(tokens.is_query, statements(sql))] == [True]:
+            if len(sql) > _LONG_QUERY and _is_one_query(as_written):
                 result = self.connection.execute(sql)
                 types = [str(column[1].id) for column in result.description]
                 return _with_plain_numbers(result.to_arrow_table(), types)
@@ -229,7 +244,10 @@ def _connect() -> duckdb.DuckDBPyConnection:
         "errors_as_json": True,  # which have positions
         "temp_directory": str(spill),
     }
-    connection = duckdb.connect(config=config)
+    return _quiet(duckdb.connect(config=config))
+
+
+def _quiet(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
     with suppress(duckdb.InvalidInputException):  # Jupyter without ipywidgets has no bar
         connection.execute("SET enable_progress_bar = false")
     return connection
@@ -267,6 +285,10 @@ def _copied_to(sql: str) -> Iterator[str]:
         for word, target in pairwise(code if code[0].word == "copy" else ()):
             if word.word == "to" and (quote := target.text[0]) in "'\"":
                 yield os.path.expanduser(target.text[1:-1].replace(quote * 2, quote))  # noqa: PTH111
+
+
+def _is_one_query(sql: str) -> bool:
+    return [tokens.is_query(s) for s in statements(sql) if s[0].word != "include"] == [True]
 
 
 def _without_queries(sql: str) -> str:

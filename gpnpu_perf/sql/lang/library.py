@@ -71,9 +71,20 @@ def is_ours(module: str) -> bool:
 
 
 @lru_cache(256)  # every query expands the views that it reads
-def expand(sql: str) -> str:
-    """The text with our macros expanded, and without the INCLUDE statements for our modules."""
-    return _without_includes(expand_calls(sql, macros()))
+def expand(sql: str, shared: frozenset[str] = frozenset()) -> str:
+    """The text with our macros expanded, and without the INCLUDE statements for our modules.
+
+    A call that is in `shared`, such as `gpnpu_gaps!(3)`, becomes the name of a table instead.
+    """
+    return expand_calls(_without_includes(sql), macros() | _as_tables(shared))
+
+
+def table_for(call: str) -> str:
+    return "_shared_" + re.sub(r"\W", "_", call)
+
+
+def _as_tables(calls: frozenset[str]) -> dict[str, Macro]:
+    return {call: Macro(call, (), table_for(call)) for call in calls}
 
 
 def module_names() -> list[str]:
@@ -146,7 +157,7 @@ def given_arguments(report: Query, call: Table) -> dict[str, Sequence[Token]]:
 
 
 @lru_cache(64)
-def with_reports(sql: str) -> str:
+def with_reports(sql: str, shared: frozenset[str] = frozenset()) -> str:
     """The text with each report that it reads written out in its place."""
     used = names(sql) & reports_by_view().keys()
     if not used:
@@ -167,7 +178,7 @@ def with_reports(sql: str) -> str:
         )
         for view, report in reports.items()
     }
-    return expand_calls(edited(sql, edits), macros)
+    return expand_calls(edited(sql, edits), macros | _as_tables(shared))
 
 
 def _argument(sql: str, parameter: Parameter, code: Sequence[Token] | None) -> str:

@@ -73,6 +73,8 @@ def _call(name: str, given: Sequence[str], macros: Mapping[str, Macro]) -> str:
         if not items:
             raise SqlError(f"{names} is not a list of columns. Write it as in (core_id, lane).")
         return ", ".join(_call(each, [source_of(names, item)], macros) for item in items)
+    if whole_call := macros.get(f"{name}!({', '.join(given)})"):  # its rows are at hand
+        return whole_call.body
     macro = macros[name]
     if len(given) != len(macro.parameters):
         raise SqlError(

@@ -97,14 +97,11 @@ RETURNS TableOrSubquery AS (
   ), (core_id, place), (ticks DESC, began, operation)) AS _longest
 );
 
--- The time with no compute in each of some spans, such as `gpnpu_span`, in pieces with one cause.
--- A stated cause comes first, then a fetch, a collective, an on-chip and an off-chip transfer. Of
--- two of one sort, the one that ends last is the operation. So with a load from 0 to 8 and a fetch
--- from 2 to 4, the load has 6. A core whose trace cannot show waits gets no row.
--- returns: `core_id`, `region`, `length`, `cause`, `operation`, `wait_kind`
-CREATE PERFETTO MACRO gpnpu_stalled_pieces(spans TableOrSubquery) RETURNS TableOrSubquery AS (
+-- Each core's time with no compute, summed by cause within each stretch between the edges of some
+-- spans. A stretch begins at `moment`. `sort` is that of the clue, and `is_exposed` says that bytes move.
+CREATE PERFETTO MACRO _gpnpu_stalls(spans TableOrSubquery) RETURNS TableOrSubquery AS (
   WITH _computing AS MATERIALIZED (SELECT * FROM gpnpu_computing!() AS _stretches),
-  _stated AS MATERIALIZED (
+  _stated AS NOT MATERIALIZED (
     SELECT core_id, start_time, end_time, role AS sort, gpnpu_slice_cause!() AS reason,
       coalesce(gpnpu_slice_operation!(), '') AS operation, coalesce(wait_kind, '') AS wait_kind
     FROM gpnpu_slice WHERE end_time > start_time
@@ -117,8 +114,10 @@ CREATE PERFETTO MACRO gpnpu_stalled_pieces(spans TableOrSubquery) RETURNS TableO
       UNION ALL SELECT core_id, start_time, end_time FROM _stated
     ), gpnpu_machine, (core_id)) AS _holes
   ),
-  _clues AS (
+  _clues AS MATERIALIZED (
     SELECT * FROM _stated
+    UNION ALL
+    SELECT core_id, start_time, end_time, 'set_up', set_up, '', '' FROM gpnpu_set_up WHERE is_idle = 1
     UNION ALL
     SELECT core_id, start_time, end_time, 'queued', '', '', '' FROM gpnpu_already_queued!(
       gpnpu_complement!((SELECT * FROM _computing WHERE core_id IN (SELECT core_id FROM _unexplained)),
@@ -130,47 +129,70 @@ CREATE PERFETTO MACRO gpnpu_stalled_pieces(spans TableOrSubquery) RETURNS TableO
     WHERE end_time > start_time AND core_id IN (SELECT core_id FROM _unexplained)
       AND (role = 'transfer' AND in_flight IS NULL OR role = 'region' AND module IS NOT NULL)
   ),
-  -- Numbered in the order of their ends, one that has begun is still on if fewer than its number ended.
-  _numbered AS MATERIALIZED (
-    SELECT core_id, start_time, end_time, sort, reason, operation, wait_kind, row_number() OVER (
-      PARTITION BY core_id ORDER BY end_time, start_time, reason, operation, wait_kind) AS place
-    FROM _clues
+  -- The sweep is quicker on numbers, so each distinct clue gets one.
+  _labels AS MATERIALIZED (
+    SELECT *, row_number() OVER (ORDER BY reason, operation, wait_kind, sort) AS label,
+      CASE sort WHEN 'set_up' THEN 1 WHEN 'blocked' THEN 2 WHEN 'fetch' THEN 3 WHEN 'collective' THEN 4
+        WHEN 'on_chip' THEN 5 WHEN 'off_chip' THEN 6 WHEN 'queued' THEN 7 ELSE 8 END AS layer
+    FROM (SELECT DISTINCT sort, reason, operation, wait_kind FROM _clues) AS _distinct
   ),
+  -- Placed in the order of their ends, one that has begun is still on if fewer than its place ended.
+  -- The place is the high half of a `mark`, and the label the low half.
+  _marked AS MATERIALIZED (
+    SELECT core_id, start_time, end_time, layer,
+      (row_number() OVER (PARTITION BY core_id ORDER BY end_time, start_time, label) - 1 << 32) + label AS mark
+    FROM _clues JOIN _labels USING (sort, reason, operation, wait_kind)
+  ),
+  -- Layers -1 and -2 say until when compute and transfers last, and -3 where a stretch begins.
   _points AS (
-    SELECT core_id, start_time AS moment, sort, place, 0 AS ends FROM _numbered
-    UNION ALL SELECT core_id, end_time, '', 0, 1 FROM _numbered
-    UNION ALL SELECT core_id, start_time, 'compute', end_time, 0 FROM _computing
-    UNION ALL SELECT core_id, end_time, '', 0, 0 FROM _computing
-    UNION ALL SELECT core_id, start_time, '', 0, 0 FROM $spans AS _spans
-    UNION ALL SELECT core_id, end_time, '', 0, 0 FROM $spans AS _spans
+    SELECT core_id, start_time AS moment, layer, mark, 0 AS ends FROM _marked
+    UNION ALL SELECT core_id, end_time, 0, 0, 1 FROM _marked
+    UNION ALL SELECT core_id, start_time, -1, end_time, 0 FROM _computing
+    UNION ALL SELECT core_id, end_time, 0, 0, 0 FROM _computing
+    UNION ALL SELECT core_id, start_time, -2, end_time, 0 FROM gpnpu_busy WHERE kind = 'transfer'
+    UNION ALL SELECT core_id, end_time, 0, 0, 0 FROM gpnpu_busy WHERE kind = 'transfer'
+    UNION ALL SELECT core_id, start_time, -3, start_time, 0 FROM $spans AS _spans
+    UNION ALL SELECT core_id, end_time, -3, end_time, 0 FROM $spans AS _spans
   ),
   _swept AS (
-    SELECT core_id, moment, sum(sum(ends)) OVER so_far AS ended,
+    SELECT core_id, moment, CAST(sum(sum(ends)) OVER so_far AS BIGINT) << 32 AS ended,
       lead(moment) OVER so_far - moment AS length,
-      max(max(CASE sort WHEN 'compute' THEN place END)) OVER so_far AS computing_until,
-      max(max(CASE sort WHEN 'blocked' THEN place ELSE 0 END)) OVER so_far AS stated,
-      max(max(CASE sort WHEN 'fetch' THEN place ELSE 0 END)) OVER so_far AS fetching,
-      max(max(CASE sort WHEN 'collective' THEN place ELSE 0 END)) OVER so_far AS exchanging,
-      max(max(CASE sort WHEN 'on_chip' THEN place ELSE 0 END)) OVER so_far AS on_chip,
-      max(max(CASE sort WHEN 'off_chip' THEN place ELSE 0 END)) OVER so_far AS off_chip,
-      max(max(CASE sort WHEN 'queued' THEN place ELSE 0 END)) OVER so_far AS queued,
-      max(max(CASE sort WHEN 'region' THEN place ELSE 0 END)) OVER so_far AS in_module
+      max(max(CASE layer WHEN -1 THEN mark END)) OVER so_far AS computing_until,
+      max(max(CASE layer WHEN -2 THEN mark END)) OVER so_far AS moving_until,
+      max(max(CASE layer WHEN -3 THEN mark END)) OVER so_far AS stretch,
+      max(max(CASE layer WHEN 1 THEN mark END)) OVER so_far AS setting_up,
+      max(max(CASE layer WHEN 2 THEN mark END)) OVER so_far AS stated,
+      max(max(CASE layer WHEN 3 THEN mark END)) OVER so_far AS fetching,
+      max(max(CASE layer WHEN 4 THEN mark END)) OVER so_far AS exchanging,
+      max(max(CASE layer WHEN 5 THEN mark END)) OVER so_far AS on_chip,
+      max(max(CASE layer WHEN 6 THEN mark END)) OVER so_far AS off_chip,
+      max(max(CASE layer WHEN 7 THEN mark END)) OVER so_far AS queued,
+      max(max(CASE layer WHEN 8 THEN mark END)) OVER so_far AS in_module
     FROM _points GROUP BY core_id, moment
     WINDOW so_far AS (PARTITION BY core_id ORDER BY moment ROWS UNBOUNDED PRECEDING)
   ),
-  _pieces AS MATERIALIZED (
-    SELECT core_id, moment, length, in_module > ended AS in_module, queued > ended AS was_queued,
-      CASE WHEN stated > ended THEN stated WHEN fetching > ended THEN fetching
-        WHEN exchanging > ended THEN exchanging WHEN on_chip > ended THEN on_chip
-        WHEN off_chip > ended THEN off_chip END AS place
-    FROM _swept WHERE length > 0 AND coalesce(computing_until, moment) <= moment
-  ),
-  _placed AS MATERIALIZED (
-    SELECT core_id, region, length, in_module, was_queued, place FROM gpnpu_containing!(
-      _pieces, (SELECT core_id, region, start_time, end_time FROM $spans AS _spans), (core_id)) AS _found
+  _totals AS MATERIALIZED (
+    SELECT core_id, stretch AS moment, coalesce(moving_until > moment, false) AS is_exposed,
+      coalesce(in_module > ended, false) AS in_module, queued > ended AS was_queued,
+      CASE WHEN setting_up > ended THEN setting_up WHEN stated > ended THEN stated
+        WHEN fetching > ended THEN fetching WHEN exchanging > ended THEN exchanging
+        WHEN on_chip > ended THEN on_chip WHEN off_chip > ended THEN off_chip END & 4294967295 AS label,
+      CAST(sum(length) AS BIGINT) AS length
+    FROM _swept WHERE length > 0 AND coalesce(computing_until, moment) <= moment GROUP BY 1, 2, 3, 4, 5, 6
   )
-  SELECT core_id, region, length, coalesce(reason, gpnpu_idle_cause!(in_module, was_queued)) AS cause,
+  SELECT core_id, moment, length, is_exposed, sort,
+    coalesce(reason, gpnpu_idle_cause!(in_module, was_queued)) AS cause,
     nullif(operation, '') AS operation, nullif(wait_kind, '') AS wait_kind
-  FROM _placed JOIN gpnpu_machine USING (core_id) LEFT JOIN _numbered USING (core_id, place)
+  FROM _totals JOIN gpnpu_machine USING (core_id) LEFT JOIN _labels USING (label)
   WHERE gpnpu_shows_waits!() = 1
+);
+
+-- The time with no compute in each of some spans, such as `gpnpu_span`, in parts with one cause.
+-- Set-up comes first, then a stated cause, a fetch, a collective, an on-chip and an off-chip transfer.
+-- Of two of one sort, the one that ends last is the operation. So with a load from 0 to 8 and a fetch
+-- from 2 to 4, the load has 6. A core whose trace cannot show waits gets no row.
+-- returns: `core_id`, `region`, `length`, `cause`, `operation`, `wait_kind`
+CREATE PERFETTO MACRO gpnpu_stalled_pieces(spans TableOrSubquery) RETURNS TableOrSubquery AS (
+  SELECT core_id, region, length, cause, operation, wait_kind FROM gpnpu_containing!(
+    _gpnpu_stalls!($spans), (SELECT core_id, region, start_time, end_time FROM $spans AS _spans), (core_id)) AS _found
 );

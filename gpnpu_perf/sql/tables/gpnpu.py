@@ -1,5 +1,6 @@
 """DuckDB's tables under the `gpnpu_*` views, built from timelines when a query needs them."""
 
+import threading
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING
@@ -54,8 +55,7 @@ def _machine(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
 def _slice(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
     slices = timeline.slices
     indices = np.flatnonzero(slices.role != Role.NONE)
-    rows = indices if len(indices) < len(slices) else slice(None)
-    slices = slices.take(rows) if isinstance(rows, np.ndarray) else slices
+    slices = slices.take(indices) if len(indices) < len(slices) else slices
     role = slices.role
     columns = _key_columns(timeline, first_id, slices.core)
     columns["id"] = arrow.numbers(indices + first_id if first_id else indices)
@@ -66,23 +66,27 @@ def _slice(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
         columns[name] = arrow.labels(choices, role)
     columns["start_time"] = arrow.numbers(slices.start)
     columns["end_time"] = arrow.numbers(slices.end)
-    absent = {int: arrow.no_numbers(columns["id"]), str: arrow.repeated(None, len(role))}
-    keys = {f: next(filter(timeline.args.has, f.keys), None) for f in schema.facts_among(wanted)}
+    return columns | _facts(timeline, columns["id"], wanted)
+
+
+def _facts(timeline: Timeline, ids: pa.Array, wanted: Wanted) -> Columns:
+    """The columns of `_slice` that come from args."""
+    count, args = len(ids), timeline.args
+    absent = {int: arrow.no_numbers(ids), str: arrow.repeated(None, count)}
+    keys = {fact: next(filter(args.has, fact.keys), None) for fact in schema.facts_among(wanted)}
     present = [fact for fact, key in keys.items() if key]
-    columns |= {fact.column: absent[fact.kind] for fact in keys}
+    columns = {fact.column: absent[fact.kind] for fact in keys}
+    rows = np.flatnonzero(timeline.slices.role != Role.NONE) if present else None
     for first in range(0, len(present), _FACTS_PER_PASS):
         facts = present[first : first + _FACTS_PER_PASS]
-        picked = timeline.args.columns(*(keys[fact] or "" for fact in facts))
+        picked = args.columns(*(keys[fact] or "" for fact in facts), rows=rows)
         pairs = zip(facts, picked, strict=True)
-        arrays = side_by_side(
-            lambda pair: _fact(timeline, pair[0], pair[1], rows), pairs, len(role)
-        )
+        arrays = side_by_side(lambda pair: _fact(timeline, *pair), pairs, count)
         columns |= {fact.column: array for fact, array in zip(facts, arrays, strict=True)}
     return columns
 
 
-def _fact(timeline: Timeline, fact: schema.Fact, column: Column, rows: Array | slice) -> pa.Array:
-    column = Column(column.kinds[rows], column.values[rows])
+def _fact(timeline: Timeline, fact: schema.Fact, column: Column) -> pa.Array:
     if fact.kind is str:
         return arrow.texts(column.texts(), timeline.strings)
     return arrow.numbers(*column.integers())
@@ -136,12 +140,12 @@ def _integers(timeline: Timeline, key: str, rows: Array) -> Array:
     """An arg of some slices, with -1 where they lack it."""
     if not len(rows):
         return np.empty(0, np.int64)
-    column = timeline.args.column(key)
-    return np.where(column.kinds[rows], column.values[rows], -1)
+    [column] = timeline.args.columns(key, rows=rows)
+    return np.where(column.kinds, column.values, -1)
 
 
 def _texts(timeline: Timeline, key: str, rows: Array) -> pa.Array:
-    ids = timeline.args.column(key).texts()[rows] if len(rows) else np.empty(0, np.int32)
+    ids = timeline.args.columns(key, rows=rows)[0].texts() if len(rows) else np.empty(0, np.int32)
     return arrow.texts(ids, timeline.strings)
 
 
@@ -279,25 +283,45 @@ class TimelineTables:
 
     def __init__(self, timelines: Sequence[Timeline], several: bool) -> None:
         self._timelines, self.several = timelines, several
-        self._built: dict[str, set[str]] = {}
+        self._given: dict[tuple[int, str], set[str]] = {}  # by connection and table
+        self._built: dict[tuple[str, int], tuple[set[str], Columns]] = {}  # by table and first id
+        self._lock = threading.Lock()  # building may add to a timeline's strings
 
     def provide(self, connection: "DuckDBPyConnection", name: str, columns: Wanted) -> None:
         """Make a table visible, with at least these columns."""
-        costly = _costly_columns(name)
-        wanted = self._built.get(name, set()) | (costly if columns is None else costly & {*columns})
-        if wanted != self._built.get(name):
-            self._define(connection, name, wanted)
-            self._built[name] = wanted
+        costly, given = _costly_columns(name), self._given.get((id(connection), name))
+        wanted = (given or set()) | (costly if columns is None else costly & {*columns})
+        if wanted != given:
+            with self._lock:
+                self._define(connection, name, wanted)
+            self._given[id(connection), name] = wanted
 
     def _define(self, connection: "DuckDBPyConnection", name: str, wanted: set[str]) -> None:
         connection.register(name, pa.concat_tables(self._parts(name, wanted, 0)))
-        # DuckDB has an allocator of its events, so it cannot reuse what NumPy has freed.
+        # DuckDB has an allocator of its own, so it cannot reuse what NumPy has freed.
         pa.system_memory_pool().release_unused()
 
     def _parts(self, name: str, wanted: set[str], shift: int) -> Iterable[pa.Table]:
         for index, timeline in enumerate(self._timelines):
             first_id = index * IDS_PER_TRACE + shift
-            yield table_of(timeline, name, first_id, wanted, with_trace=self.several)
+            had, columns = self._built.get((name, first_id), (set(), {}))
+            if columns and name == "_gpnpu_slice":
+                columns = columns | _facts(timeline, columns["id"], wanted - had)
+            elif not columns or wanted - had:
+                columns = columns_of(
+                    timeline, name, first_id, had | wanted, with_trace=self.several
+                )
+            self._built[name, first_id] = had | wanted, columns
+            yield arrow.table(_in_order(name, columns, wanted))
+
+
+def _in_order(table: str, columns: Columns, wanted: set[str]) -> Columns:
+    """The wanted facts stand as in the schema, whichever query asked for them first."""
+    if table != "_gpnpu_slice":
+        return columns
+    facts = _costly_columns(table)
+    plain = {name: column for name, column in columns.items() if name not in facts}
+    return plain | {fact.column: columns[fact.column] for fact in schema.facts_among(wanted)}
 
 
 def _costly_columns(table: str) -> set[str]:

@@ -83,13 +83,18 @@ def columns_in_reach(sql: str) -> list[str]:
 
 
 def plan(
-    sql: str, window: str | None, of_engine: Callable[[Wanted], dict[str, str]], also_used: str = ""
+    sql: str,
+    window: str | None,
+    of_engine: Callable[[Wanted], dict[str, str]],
+    also_used: str = "",
+    at_hand: frozenset[str] = frozenset(),
 ) -> Plan:
     """`window` selects each core's window. `of_engine(columns)` gives the engine's tables.
 
     `also_used` is the text of the user's own views, whose tables and columns must stay.
+    `at_hand` are calls of macros whose rows the engine has as tables.
     """
-    sql, also_used = with_reports(sql), with_reports(also_used)
+    sql, also_used = with_reports(sql, at_hand), with_reports(also_used)
     used, shared = names(sql) | names(also_used), _shared_definitions()
     reached = _needed(used, shared)
     prunable = {"slice", "_gpnpu_slice", "_window_slice", "_window_touching"}
@@ -105,15 +110,24 @@ def plan(
         )
     needed = _needed(used, of_engine(columns) | _windowed(window, columns) | shared)
     return Plan(
-        library.expand(sql),
+        library.expand(sql, at_hand),
         {
-            name: library.expand(text)
+            name: library.expand(text, at_hand)
             for name, text in needed.items()
             if name not in library.macros()
         },
         used.union(*map(names, needed.values())),
         columns,
     )
+
+
+def calls_among(calls: frozenset[str], sql: str, window: str | None) -> list[str]:
+    """Those of some calls of macros that the query, its window or its views make."""
+    sql, window = with_reports(sql, calls), window or ""
+    views = _needed(names(sql) | names(window), _shared_definitions()).keys() & sql_files(FOLDER)
+    texts = [sql, window, *(sql_files(FOLDER)[view] for view in views)]
+    expanded = "".join(library.expand(text, calls) for text in texts)
+    return sorted(call for call in calls if library.table_for(call) in expanded)
 
 
 def _busy_markers(texts: Sequence[str]) -> list[str]:
