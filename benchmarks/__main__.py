@@ -4,7 +4,9 @@ import subprocess
 import sys
 
 ALL = (
+    "everyday",
     "against_peers",
+    "wide",
     "scaling",
     "compile_models",
     "cores",

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import gpnpu_perf as gp
 from benchmarks import job
-from benchmarks.inputs import lean_timeline, long_kernel, write_capture, write_long_vendor_trace
+from benchmarks.inputs import lean_timeline, long_kernel, write_capture
 from benchmarks.measure import Table, chosen, medians, once, ours
 from tests.support import tools, trace_processor
 from tests.support.xspace import write_xspace
@@ -60,20 +60,12 @@ def gap_reports(table, folder):
             command = ours("query", "gaps", path, "--format=json")
             peer = [trace_processor.binary(), "--query-string", BARE_GAPS, path]
             us, them = compare(table, work, command, "trace_processor", peer, times, memory=True)
-            _require_same_gaps(json.loads(us), them, timeline)
+            require_same_gaps(us, them, timeline)
 
 
-def vendor_gaps(table, folder):
-    write_long_vendor_trace(path := folder / "vendor.json", SIZE)
-    work = f"The vendor's JSON to `gaps` ({path.stat().st_size / 1e6:.0f} MB)"
-    command = ours("query", "gaps", path, "--format=json")
-    peer = [trace_processor.binary(), "--query-string", BARE_GAPS, path]
-    us, them = compare(table, work, command, "trace_processor", peer, 2)
-    _require_same_gaps(json.loads(us), them, gp.read_trace(path))
-
-
-def _require_same_gaps(rows, peer_output, timeline):
+def require_same_gaps(output, peer_output, timeline):
     """The bare query sees no gap before the first compute or after the last."""
+    rows = json.loads(output)
     edges = (timeline.slices.start.min(), timeline.slices.end.max())
     inner = [row for row in rows if row["start_time"] > edges[0] and row["end_time"] < edges[1]]
     theirs = [int(row["gap"]) for row in csv.DictReader(peer_output.split())]
@@ -157,7 +149,7 @@ def simulation(table, folder):
 
 def main():
     table = Table("Work", "gpnpu-perf", "Peer", "Speed", "Target")
-    large = (gap_reports, vendor_gaps, gzipped_kineto, diffs, envelope)
+    large = (gap_reports, gzipped_kineto, diffs, envelope)
     for part in chosen(*large, kineto_overlap, start_up, simulation):
         with tempfile.TemporaryDirectory() as temp:
             part(table, Path(temp))
