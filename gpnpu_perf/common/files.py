@@ -265,3 +265,8 @@ def _identity(file: PathLike | int) -> object:
         if (status := os.stat(file)).st_ino:  # noqa: PTH116 (it may be a descriptor)
             return status.st_dev, status.st_ino
     return file if isinstance(file, int) else os.path.normcase(os.path.realpath(file))
+
+
+def by_numbers(name: str) -> str:
+    """A key that sorts host2 before host10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), name)

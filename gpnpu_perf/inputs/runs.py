@@ -1,13 +1,15 @@
 """The runs that a command's arguments name. Each is a single trace, or a job's ranks joined."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from gpnpu_perf.common.errors import GpnpuError, listed, notify, notify_each_once
-from gpnpu_perf.common.files import PathLike
+from gpnpu_perf.common.files import PathLike, by_numbers
 from gpnpu_perf.common.progress import progress
 from gpnpu_perf.inputs.arguments import (
     InputOptions,
@@ -19,6 +21,7 @@ from gpnpu_perf.inputs.arguments import (
     without_our_outputs,
 )
 from gpnpu_perf.sql.tables.trace_set import SourceFile, TraceSet, free_name
+from gpnpu_perf.sql.tables.window import Part
 from gpnpu_perf.store import cache
 from gpnpu_perf.store.address import SEPARATOR, store_address
 from gpnpu_perf.trace import ReadOptions
@@ -35,15 +38,22 @@ def one_run(
     options: InputOptions,
     join: Literal["nothing", "ranks", "all"] = "all",
     beside: Traces = (),
+    about: Part | None = None,
 ) -> Timeline:
     """The one run that all the arguments make, or the newest of a series.
 
     `join` says what may become one run: the files of a job's `ranks`, or `all` that ran side by
     side, which takes in simulated cores and the GPUs within one file. For `beside`, see
-    `resolved`.
+    `resolved`. With `about`, a large job may have only the ranks that matter to that part.
     """
     arguments = resolved(traces, options, beside)
-    runs = _newest_runs(list(timelines_in_turn(arguments, options.reading)))
+    if join != "nothing" and (stored := _store_of_captures(arguments, options.reading)):
+        from gpnpu_perf.inputs.jobs import only_job
+
+        runs = [only_job(stored, about) or [_one_stored(stored)]]
+    else:
+        in_turn = timelines_in_turn(arguments, options.reading)
+        runs = _newest_runs(_held(in_turn, arguments, options.reading, about))
     first, *others = timelines = [timeline for run in runs for timeline in run]
     if not others and not (join == "all" and holds_several_ranks(first)):
         return first
@@ -63,31 +73,51 @@ def one_run(
     return _joined(timelines)
 
 
-def runs_of(traces: Traces, options: InputOptions) -> list[Timeline]:
+def runs_of(traces: Traces, options: InputOptions, about: Part | None = None) -> list[Timeline]:
     """Every run that the arguments name, each under a name of its own.
 
-    Two arguments stay two runs, before and after, even if they are two ranks.
+    Two arguments stay two runs, before and after, even if they are two ranks. For `about`, see
+    `one_run`.
     """
     arguments = resolved(traces, options)
+    about = about if len(arguments) == 1 else None
     runs: list[Timeline] = []
     for group in [[given] for given in arguments] if len(arguments) == 2 else [arguments]:
-        timelines = list(trace_set_of(group, options.reading, newest_run=True).timelines())
+        if stored := _store_of_captures(group, options.reading):
+            from gpnpu_perf.inputs.jobs import stored_runs
+
+            runs += (_joined(run) if len(run) > 1 else run[0] for run in stored_runs(stored, about))
+            continue
+        found = trace_set_of(group, options.reading, newest_run=True, about=about)
+        timelines = list(found.timelines())
         if len(timelines) > 1:
             from gpnpu_perf.trace.capture.job.runs import runs_among
 
             ranks = ([timelines[at] for at in run] for run in runs_among(timelines))
             timelines = [_joined(run) if len(run) > 1 else run[0] for run in ranks]
         runs += timelines
-    return _named_apart(runs)
+    return named_apart(runs)
 
 
 def trace_set_of(
-    arguments: Arguments, options: ReadOptions, *, newest_run: bool = False
+    arguments: Arguments,
+    options: ReadOptions,
+    *,
+    newest_run: bool = False,
+    about: Part | None = None,
 ) -> TraceSet:
     """The first store stays on disk, to be queried there. Every other trace is read into memory.
 
-    With `newest_run`, a folder that holds a series of runs stands for the last of them.
+    With `newest_run`, a folder that holds a series of runs stands for the last of them. With
+    `about` too, a store stands for its newest job, and a large job is as in `one_run`.
     """
+    if newest_run and (captures := _store_of_captures(arguments, options)):
+        from gpnpu_perf.inputs.jobs import newest_job
+        from gpnpu_perf.store.jobs import Contents
+
+        if about is not None and (ranks := newest_job(captures, about)):
+            return TraceSet(ranks, True)
+        return TraceSet([], True, _with_caveats_shown(Contents(captures).stored))
     on_disk: Stored | None = None
     found: list[tuple[Timeline, dict[str, str]]] = []
     # A folder, glob or store counts as several even if it holds one trace today, so that the
@@ -109,7 +139,7 @@ def trace_set_of(
         else:
             files = files_of(given)
             several |= files != [str(given)]
-            timelines = list(_read_all(files, options))
+            timelines = _held(_read_all(files, options), arguments, options, about)
             if newest_run:
                 timelines = [timeline for run in _newest_runs(timelines) for timeline in run]
             read += timelines
@@ -127,6 +157,33 @@ def trace_set_of(
     return TraceSet(in_memory, several, on_disk, tags, sources)
 
 
+def _store_of_captures(arguments: Arguments, options: ReadOptions) -> "Stored | None":
+    """The only argument, if that is a store whose traces may be the ranks of a job."""
+    given, *others = arguments
+    if others or isinstance(given, Timeline) or not (address := store_address(given)):
+        return None
+    from gpnpu_perf.store.reading import Stored
+
+    captures = sum(entry.may_have_host for entry in Stored(*address).entries)
+    return open_store(*address, options) if captures > 1 else None
+
+
+def _held(
+    timelines: Iterator[Timeline], arguments: Arguments, options: ReadOptions, about: Part | None
+) -> list[Timeline]:
+    """A large job's ranks are let go as they come, and the few that matter are read again."""
+    held = list(islice(timelines, 2))
+    if len(held) < 2 or about is None or not all(map(_can_be_read_again, arguments)):
+        return [*held, *timelines]
+    from gpnpu_perf.inputs.jobs import ranks_in_turn
+
+    return ranks_in_turn(chain(held, timelines), partial(_read_all, options=options), about)
+
+
+def _can_be_read_again(given: PathLike | Timeline) -> bool:
+    return not (isinstance(given, Timeline) or store_address(given) or Path(given).is_fifo())
+
+
 def _newest_runs(timelines: list[Timeline]) -> list[list[Timeline]]:
     """The traces of each run among them, or of only the newest if the runs are a series."""
     if len(timelines) == 1:
@@ -140,8 +197,8 @@ def job_trace_set(timelines: Iterable[Timeline], *, device_only: bool = False) -
     """What a query on ranks sees: each run as a job."""
     from gpnpu_perf.trace.capture import job
 
-    jobs = _named_apart(
-        map(_with_notices_shown, job.join_each_run(timelines, device_only=device_only))
+    jobs = named_apart(
+        map(with_notices_shown, job.join_each_run(timelines, device_only=device_only))
     )
     return TraceSet(jobs, len(jobs) > 1)
 
@@ -149,7 +206,7 @@ def job_trace_set(timelines: Iterable[Timeline], *, device_only: bool = False) -
 def timelines_in_turn(arguments: Arguments, options: ReadOptions) -> Iterator[Timeline]:
     """One at a time. A folder's files go in the order of their numbers: host2 before host10."""
     files = {
-        at: sorted(files_of(given), key=_by_numbers)
+        at: sorted(files_of(given), key=by_numbers)
         for at, given in enumerate(arguments)
         if not isinstance(given, Timeline) and not store_address(given)
     }
@@ -178,10 +235,10 @@ def _joined(timelines: list[Timeline]) -> Timeline:
     """With arrows from the last rank to reach each collective."""
     from gpnpu_perf.trace.capture import job
 
-    return _with_notices_shown(job.with_arrivals(job.join(timelines)))
+    return with_notices_shown(job.with_arrivals(job.join(timelines)))
 
 
-def _named_apart(timelines: Iterable[Timeline]) -> list[Timeline]:
+def named_apart(timelines: Iterable[Timeline]) -> list[Timeline]:
     named: dict[str, Timeline] = {}
     for timeline in timelines:
         name = free_name(timeline.name, named)
@@ -219,12 +276,8 @@ def _with_caveats_shown(stored: "Stored") -> "Stored":
     return stored
 
 
-def _with_notices_shown(job: Timeline) -> Timeline:
+def with_notices_shown(job: Timeline) -> Timeline:
     """The ranks' own notes were shown as they were read. Joining's are its notices."""
     for message in job.notices:
         notify(f"{job.name}: {message}")
     return replace(job, notices=())
-
-
-def _by_numbers(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), name)

@@ -1,20 +1,29 @@
 """A SQL session on whatever traces the arguments name."""
 
 import os
-from contextlib import closing
+from typing import TYPE_CHECKING, cast
 
-from gpnpu_perf.common.errors import notify
+from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.common.files import PathLike
 from gpnpu_perf.inputs.arguments import InputOptions, Traces, resolved
-from gpnpu_perf.inputs.runs import job_trace_set, timelines_in_turn, trace_set_of
+from gpnpu_perf.inputs.runs import (
+    job_trace_set,
+    named_apart,
+    timelines_in_turn,
+    trace_set_of,
+    with_notices_shown,
+)
 from gpnpu_perf.sql import EngineName, Result, Session
-from gpnpu_perf.sql.lang.catalog import Query, saved_query
+from gpnpu_perf.sql.lang.catalog import Query, is_saved, saved_query
 from gpnpu_perf.sql.lang.naming import Parameters
 from gpnpu_perf.sql.session import JOB_VIEW
 from gpnpu_perf.sql.tables import planner
 from gpnpu_perf.sql.tables.trace_set import TraceSet
 from gpnpu_perf.sql.tables.window import WHOLE, Part
 from gpnpu_perf.store.address import store_address
+
+if TYPE_CHECKING:
+    from gpnpu_perf.store.reading import Stored
 
 _DEVICE_ONLY_REPORTS = ("collectives", "ranks")
 
@@ -28,7 +37,7 @@ class _SessionWithJob(Session):
         super().__init__(traces, engine, binary)
         self._engine_choice = (engine, binary)
         self._job: Session | None = None
-        self._job_key: object = None  # the store's state, and whether it lacks the hosts
+        self._job_key: object = ()  # what it was made for
 
     def run(
         self,
@@ -38,15 +47,23 @@ class _SessionWithJob(Session):
     ) -> Result:
         query, params = self.spelled_out(sql, params)
         if not planner.uses_view(query.sql, JOB_VIEW) and not self._names_a_rank(part):
-            return super().run(query, params, part)
+            return self._run_apart(query, params, part)
         with self.lock:
-            job = self._joined(query, part)
-            return (job.run if job else super().run)(query, params, part)
+            if (key := self._key_for(query, part)) != self._job_key:
+                self._close_job()
+                self._job, self._job_key = self._joined(query, part), key
+            return (self._job.run if self._job else self._run_apart)(query, params, part)
 
     def close(self) -> None:
         super().close()
+        self._close_job()
+
+    def _close_job(self) -> None:
         if self._job is not None:
             self._job.close()
+
+    def _run_apart(self, query: Query, params: Parameters, part: Part) -> Result:
+        return super().run(query, params, part)
 
     def _names_a_rank(self, part: Part) -> bool:
         """A core such as `rank 3` has that name only in the job."""
@@ -54,31 +71,73 @@ class _SessionWithJob(Session):
             return False
         return (part.core,) not in super().run("SELECT core FROM gpnpu_machine").rows()
 
-    def _joined(self, query: Query, part: Part) -> Session | None:
-        """None for a store that is not one job, whose traces may not fit in memory together."""
-        device_only = bool(self.traces.stored) and _reads_devices_only(query, part)
-        key = (self.traces.refresh(), device_only)
-        if key != self._job_key:
-            if self._job is not None:
-                self._job.close()
-            self._job = None
-            if not self.traces.stored or self._stores_one_job():
-                ranks = job_trace_set(self.traces.timelines(), device_only=device_only)
-                self._job = Session(ranks, *self._engine_choice)
-            self._job_key = key
-        return self._job
+    def _key_for(self, query: Query, part: Part) -> object:
+        return None
 
-    def _stores_one_job(self) -> bool:
-        """Each trace must state ranks of its own. Other traces in a store are separate runs."""
-        with closing(Session(self.traces)) as plain:
-            stated = plain.run("SELECT DISTINCT trace, rank FROM gpnpu_machine").rows()
-        ranks = [rank for _, rank in stated if rank is not None]
-        if len(ranks) > len(set(ranks)) > 1:
-            notify(
-                "the store holds the ranks of several jobs, so each trace is taken alone. Pick one "
-                "job by a tag or a pattern, as in STORE::job=7"
-            )
-        return len(stated) == len(set(ranks)) and len({trace for trace, _ in stated}) > 1
+    def _joined(self, query: Query, part: Part) -> Session | None:
+        return Session(job_trace_set(self.traces.timelines()), *self._engine_choice)
+
+
+class _SessionOnAStore(_SessionWithJob):
+    """On a store whose captures may not fit in memory together, and may be of several jobs."""
+
+    def __init__(
+        self, traces: TraceSet, engine: EngineName | None, binary: PathLike | None
+    ) -> None:
+        super().__init__(traces, engine, binary)
+        self._stored = cast("Stored", traces.stored)
+        self._is_on_disk = self.engine_name == "duckdb" and not traces.loose
+
+    def run(
+        self,
+        sql: Query | PathLike,
+        params: Parameters | None = None,
+        part: Part = WHOLE,
+    ) -> Result:
+        while True:
+            state = self.traces.refresh()
+            try:
+                return super().run(sql, params, part)
+            except GpnpuError:
+                if self.traces.refresh() == state:  # or else a writer replaced the files it read
+                    raise
+
+    def _run_apart(self, query: Query, params: Parameters, part: Part) -> Result:
+        if self._is_on_disk and is_saved(query) and len(self._stored.batches()) > 1:
+            from gpnpu_perf.store.sessions import BatchedSession
+
+            return BatchedSession(self._stored).run(query, params, part)
+        return super()._run_apart(query, params, part)
+
+    def _key_for(self, query: Query, part: Part) -> object:
+        return self.traces.refresh(), _is_of_a_job(query), _of_one_rank(query, part)
+
+    def _joined(self, query: Query, part: Part) -> Session | None:
+        """Each job joined, beside the store's other traces. None if it has no job."""
+        if not self._stored.may_hold_jobs:
+            return None
+        from gpnpu_perf.inputs.jobs import ranks_of
+        from gpnpu_perf.store.jobs import Contents, entries_beside
+        from gpnpu_perf.store.sessions import RanksSession
+        from gpnpu_perf.trace.capture.job import join
+
+        contents = Contents(self._stored)
+        stored, jobs = contents.stored, [run for run in contents.runs if run.needs_joining]
+        if self.traces.loose:  # they may be further ranks
+            is_one_run = [len(run.entries) for run in contents.runs] == [len(stored.entries)]
+            return super()._joined(query, part) if is_one_run else None
+        if not jobs:
+            return None
+        if self._is_on_disk and _is_of_a_job(query):
+            joined = named_apart(with_notices_shown(job.alignment.joined()) for job in jobs)
+            return RanksSession(stored, jobs, joined)
+        about = _of_one_rank(query, part)
+        joined = named_apart(with_notices_shown(join(ranks_of(stored, j, about))) for j in jobs)
+        others = entries_beside(stored, jobs)
+        traces = TraceSet(
+            joined, len(joined) + len(others) > 1, stored.only(others) if others else None
+        )
+        return Session(traces, *self._engine_choice)
 
 
 def open_session(
@@ -89,22 +148,34 @@ def open_session(
     *,
     only_for: tuple[Query, Part] | None = None,
     newest_run: bool = False,
+    about: Part | None = None,
 ) -> Session:
-    """With `only_for`, the session serves just that query and part, and may read less."""
+    """With `only_for`, the session serves just that query and part, and may read less.
+
+    For `newest_run` and `about`, see `trace_set_of`.
+    """
     options = options or InputOptions()
     arguments, reading = resolved(traces, options), options.reading
     if only_for and _reads_devices_only(*only_for) and not any(map(_is_store, arguments)):
         ranks = job_trace_set(timelines_in_turn(arguments, reading), device_only=True)
         return Session(ranks, engine, trace_processor)
-    return _SessionWithJob(
-        trace_set_of(arguments, reading, newest_run=newest_run), engine, trace_processor
-    )
+    found = trace_set_of(arguments, reading, newest_run=newest_run, about=about)
+    return (_SessionOnAStore if found.stored else _SessionWithJob)(found, engine, trace_processor)
+
+
+def _is_of_a_job(query: Query) -> bool:
+    """Whether it is `ranks` or `collectives`. A user's file may have a report's name."""
+    return query.name in _DEVICE_ONLY_REPORTS and query == saved_query(query.name)
 
 
 def _reads_devices_only(query: Query, part: Part) -> bool:
-    """A step is found from the host's events, and a user's file may have a report's name."""
-    is_saved = query.name in _DEVICE_ONLY_REPORTS and query == saved_query(query.name)
-    return is_saved and part.step is None
+    """A step is found from the host's events."""
+    return _is_of_a_job(query) and part.step is None
+
+
+def _of_one_rank(query: Query, part: Part) -> Part | None:
+    """The rank that it is about, if it needs no others."""
+    return None if planner.uses_view(query.sql, JOB_VIEW) else Part(part.core)
 
 
 def _is_store(given: object) -> bool:

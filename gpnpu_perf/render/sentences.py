@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpnpu_perf.analysis.job import Stragglers
 from gpnpu_perf.analysis.replay.finding import Finding
 from gpnpu_perf.analysis.summary import Record, Summary, device_stretch
 from gpnpu_perf.common.errors import listed
@@ -60,14 +61,24 @@ def straggler_sentence(summary: Summary, findings: Sequence[Finding] | None) -> 
     """Its cost is what `advise` would gain. The others' waits overlap, so their sum is no cost."""
     if (rank := summary.straggler()) is None:
         return ""
-    collectives = sum(each["times_last"] or 0 for each in summary.ranks)
-    text = (
-        f"Rank {rank['rank']} is the straggler: last of {len(summary.ranks):,} at "
-        f"{rank['times_last']:,} of {collectives:,} collectives."
+    found = Stragglers.among(summary.ranks)
+    times, collectives = (
+        sum(each["times_last"] or 0 for each in ranks)
+        for ranks in (found.ranks or [rank], summary.ranks)
     )
+    last = f"last of {len(summary.ranks):,} at {times:,} of {collectives:,} collectives."
+    if not found.ranks:
+        return f"No one rank holds the job up. The worst, rank {rank['rank']}, is {last}"
+    if len(found.ranks) > 1:
+        names = listed(map(str, sorted(each["rank"] for each in found.ranks)))
+        return f"Ranks {names} are the stragglers: one of them is {last}"
+    text = f"Rank {rank['rank']} is the straggler: {last}"
     for finding in findings or ():
         if finding.kind == "straggler":
-            return f"{text} It costs the job {finding.share:.1%}."
+            text += f" It costs the job {finding.share:.1%}."
+    if found.excess_of:
+        does = "computes" if found.excess_of == "compute" else "is idle"
+        text += f" It {does} {time_text(found.excess, rank['unit'])} longer than the median rank."
     return text
 
 

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from gpnpu_perf.common.errors import GpnpuError, notify, notify_each_once
 from gpnpu_perf.common.progress import progress
 from gpnpu_perf.sql.tables.trace_set import free_name
+from gpnpu_perf.store import sketches
 from gpnpu_perf.store.candidates import Candidate
 from gpnpu_perf.store.index import Entry, Index, Segment
 from gpnpu_perf.store.layout import current_layout
@@ -239,7 +240,11 @@ def _maintain(writer: Writer) -> None:
     """Rewrite segments that an earlier release wrote, and merge small ones, for quick scans."""
     wanted = set(current_layout())
     with writer.locked() as index:
-        behind = [segment.name for segment in index.segments if not wanted.issubset(segment.layout)]
+        behind = [
+            segment.name
+            for segment in index.segments
+            if not wanted.issubset(segment.layout) or sketches.are_lacking(segment)
+        ]
     with progress("Updating the store", len(behind)) as report:
         for done, name in enumerate(behind, 1):
             with writer.locked() as index:

@@ -1,9 +1,10 @@
 """A store, or a part of it, as timelines and as DuckDB's tables."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
@@ -21,6 +22,10 @@ from gpnpu_perf.trace.timeline import Timeline
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+BATCH_SLICES = 1_000_000
+#: Traces in memory take ids in the upper half of each range, which no stored trace uses.
+LOOSE_IDS = IDS_PER_TRACE // 2
+
 
 class Stored:
     """The traces that a selector picks from a store, or all of them."""
@@ -30,10 +35,15 @@ class Stored:
         self.entries: list[Entry] = []
         self.segments: list[Segment] = []
         self._seen: object = ()
+        self._is_fixed = False
+        #: For `sketches`: those that it has read, by name. The parts that `only` gives share them.
+        self.sketched: dict[str, Any] = {}
         self.refresh()
 
     def refresh(self) -> object:
         """Catch up with what writers have done. The result changes when the store has."""
+        if self._is_fixed:
+            return self._seen
         try:
             status = (self.folder / INDEX).stat()
             now: object = (status.st_ino, status.st_mtime_ns, status.st_size)
@@ -44,20 +54,49 @@ class Stored:
             entries = index.entries()
             if self.selector is not None:
                 entries = select(self.label, entries, self.selector)
-            self.entries, self._numbers = entries, {entry.number for entry in entries}
-            self.segments = [segment for segment in index.segments if self.entries_in(segment)]
-            self._seen = now
+            self._hold(entries, index.segments)
+            self._seen, self.sketched = now, {}
         return now
+
+    def _hold(self, entries: Iterable[Entry], segments: Iterable[Segment]) -> None:
+        self.entries = list(entries)
+        self._numbers = {entry.number for entry in self.entries}
+        self.segments = [segment for segment in segments if self.entries_in(segment)]
+
+    def only(self, entries: Iterable[Entry]) -> Self:
+        """Some of its traces as they are now. The result does not follow the store's writers."""
+        some = copy(self)
+        some._hold(entries, self.segments)
+        some._is_fixed = True
+        return some
+
+    def batches(self) -> list[Self]:
+        """Its traces in the order of their names, in parts whose reports fit in memory.
+
+        Only captures count, since reports on a host's events hold much for each.
+        """
+        batches: list[list[Entry]] = [[]]
+        slices = 0
+        for entry in sorted(self.entries, key=lambda entry: entry.trace):
+            if slices >= BATCH_SLICES:
+                batches, slices = [*batches, []], 0
+            batches[-1].append(entry)
+            slices += entry.summary["slices"] * entry.may_have_host
+        return list(map(self.only, batches))
 
     @property
     def is_one_by_name(self) -> bool:
         return [entry.trace for entry in self.entries] == [self.selector]
 
+    @property
+    def may_hold_jobs(self) -> bool:
+        return any(entry.may_have_host for entry in self.entries)
+
     def listings(self) -> list[Listing]:
         return [entry.listing() for entry in self.entries]
 
-    def tables(self, loose: Sequence[Timeline]) -> "_StoreTables":
-        return _StoreTables(self, loose)
+    def tables(self, loose: Sequence[Timeline]) -> "StoreTables":
+        return StoreTables(self, loose)
 
     def entries_in(self, segment: Segment) -> list[Entry]:
         return [entry for entry in segment.entries if entry.number in self._numbers]
@@ -83,7 +122,7 @@ class Stored:
         return next((segment.damage(self.label, error.splitlines()[0]) for segment in named), None)
 
 
-class _StoreTables(TimelineTables):
+class StoreTables(TimelineTables):
     """Views over a store's files, together with any other timelines."""
 
     def __init__(self, stored: Stored, timelines: Sequence[Timeline]) -> None:
@@ -91,31 +130,34 @@ class _StoreTables(TimelineTables):
         self._stored, self._segments = stored, stored.segments
 
     def _define(self, connection: "DuckDBPyConnection", name: str, wanted: set[str]) -> None:
+        rows = self.rows_of(connection, name, wanted)
+        connection.execute(f"CREATE OR REPLACE TEMP VIEW {name} AS {rows}")
+
+    def rows_of(self, connection: "DuckDBPyConnection", name: str, wanted: set[str]) -> str:
+        """SQL that selects a table's rows."""
         needed, empty = layout.needs(name, wanted), layout.empty_table(name, wanted)
         ready = [segment for segment in self._segments if needed.issubset(segment.layout)]
         behind = [segment for segment in self._segments if not needed.issubset(segment.layout)]
         if name in gpnpu.HOST_TABLES | gpnpu.MEMORY_TABLES:
             # A GPNPU's trace has no rows in these, so it need not be read again for them.
             behind = [s for s in behind if any(e.may_have_host for e in s.entries)]
-        # Traces in memory take ids in the upper half of each range, which no stored trace uses.
         parts = [
             *self._rebuilt(behind, name, wanted),
-            *self._parts(name, wanted, IDS_PER_TRACE // 2),
+            *self._parts(name, wanted, LOOSE_IDS),
         ]
         sources = [self._scan(ready, name)] if ready else []
         if parts or not ready:
             connection.register(f"_loose{name}", pa.concat_tables(parts or [empty]))
             sources.append(f"_loose{name}")
         columns = ", ".join(f'"{column}"' for column in empty.column_names)
-        union = " UNION ALL ".join(f"SELECT {columns} FROM {source}" for source in sources)
-        connection.execute(f"CREATE OR REPLACE TEMP VIEW {name} AS {union}")
+        return " UNION ALL ".join(f"SELECT {columns} FROM {source}" for source in sources)
 
     def _scan(self, segments: Sequence[Segment], name: str) -> str:
         stored = self._stored
         paths = (str(layout.file_of(stored.folder, name, segment.name)) for segment in segments)
         files = ", ".join(literal(re.sub(r"[*?[]", r"[\g<0>]", path)) for path in paths)
         scan = f"read_parquet([{files}], hive_partitioning = false)"
-        if stored.selector is None:
+        if all(len(stored.entries_in(segment)) == len(segment.entries) for segment in segments):
             return scan
         return f"{scan} WHERE trace IN ({', '.join(literal(e.trace) for e in stored.entries)})"
 

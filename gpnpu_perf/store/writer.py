@@ -28,7 +28,7 @@ from gpnpu_perf.sql.tables.trace_set import (
     traces_columns,
     traces_table,
 )
-from gpnpu_perf.store import layout
+from gpnpu_perf.store import layout, sketches
 from gpnpu_perf.store.address import INDEX, is_store, store_address
 from gpnpu_perf.store.index import Entry, Index, Segment, read_index, select
 from gpnpu_perf.store.layout import current_layout, write_parquet
@@ -37,6 +37,7 @@ from gpnpu_perf.store.reading import Stored
 from gpnpu_perf.trace.timeline import Timeline
 
 _LISTING = "traces.parquet"
+_TABLES = (*layout.TABLES, sketches.TABLE)
 _LOCK, _DRAFTS = ".lock", ".drafts"
 # Larger segments are quicker to scan, and slower to rewrite when one of their traces goes.
 MOST_TRACES, MOST_SLICES = 32, 400_000
@@ -139,16 +140,16 @@ class Writer:
         return layout.file_of(self.drafts, layout.HEADER, segment.name).exists()
 
     def _place(self, segments: Sequence[Segment]) -> None:
-        for table in layout.TABLES:
+        for table in _TABLES:
             for segment in segments:
                 target = layout.file_of(self.folder, table, segment.name)
                 target.parent.mkdir(exist_ok=True)
                 layout.file_of(self.drafts, table, segment.name).replace(target)
-        for table in layout.TABLES if segments else ():
+        for table in _TABLES if segments else ():
             _sync(layout.file_of(self.folder, table, "").parent)
 
     def _delete_all_but(self, listed: Collection[str]) -> None:
-        ours = {layout.file_of(self.folder, table, "").parent for table in layout.TABLES}
+        ours = {layout.file_of(self.folder, table, "").parent for table in _TABLES}
         for path in self.folder.glob(f"*/{'[0-9]' * 6}*-{'[0-9a-f]' * 8}.parquet"):
             if path.parent in ours and path.stem not in listed:
                 with suppress(OSError):
@@ -160,7 +161,7 @@ class _Drafts(Stored):
 
     def __init__(self, folder: Path, segments: Sequence[Segment]) -> None:
         super().__init__(folder)
-        self.segments = list(segments)
+        self._hold((entry for segment in segments for entry in segment.entries), segments)
 
     def refresh(self) -> None:
         return None
@@ -168,9 +169,10 @@ class _Drafts(Stored):
 
 def write_segments(folder: Path, traces: Iterable[tuple[Entry, Timeline]]) -> list[Segment]:
     """Holds only one segment's timelines at a time. The reports then run once, on the files."""
-    segments, outlines, columns = [], [], current_layout()
+    segments, outlines, columns = [], [], (*current_layout(), sketches.LAYOUT)
     for held in _by_segment(traces):
         segments.append(Segment(write_segment(folder, held), tuple(e for e, _ in held), columns))
+        sketches.write(folder, segments[-1].name, held)
         outlines += [Outline.of(timeline) for _, timeline in held]
         held.clear()
     figures = iter(summaries(outlines, TraceSet([], True, _Drafts(folder, segments))))

@@ -59,6 +59,10 @@ class Listing:
 class StoredTraces(Protocol):
     """Traces that stay on disk and are queried there. `store.reading.Stored` is the one kind."""
 
+    @property
+    def may_hold_jobs(self) -> bool:
+        """False if none of them is a capture."""
+
     def listings(self) -> list[Listing]: ...
 
     def timelines(self, only: str | None = None) -> Iterator[Timeline]: ...

@@ -220,6 +220,8 @@ class Timeline(Shown):
     parents: Array | None = None
     #: The model that was just compiled and run to make it. No file holds this.
     model: object = None
+    #: The large job for which it stands with a few other ranks. No file holds this either.
+    whole_job: object = None
 
     def to_ns(self, ticks: Array) -> Array:
         """Nanoseconds from the trace's start, rounded half up."""

@@ -30,12 +30,12 @@ Run = list[int]  # its traces, by their places among those given
 # The time of writing, in the name of JAX's folder or of PyTorch's file.
 _DATED_FOLDER = re.compile(r"\d{4}(_\d\d){5}")
 _DATED_FILE = re.compile(r"(?<=\.)\d{10,19}(?=\.pt\.trace\.json)")
-_WALL_CLOCK_NS = 10**18  # the year 2001; a clock below this counts from a boot or a capture's start
+WALL_CLOCK_NS = 10**18  # the year 2001; a clock below this counts from a boot or a capture's start
 _OWN_CLOCK_NS = 60 * 10**9  # a capture that begins sooner probably counts from its own start
 
 
 @dataclass(frozen=True)
-class _Capture:
+class Capture:
     at: int
     timeline: Timeline
 
@@ -55,7 +55,7 @@ class _Capture:
         found = _DATED_FOLDER.fullmatch(path.parent.name) or _DATED_FILE.search(path.name)
         return found[0] if found else ""
 
-    @property
+    @cached_property
     def writer(self) -> str:
         """What the files of one process, or of one of JAX's hosts, have in common."""
         return self.timeline.name.replace(self.date, "")
@@ -63,7 +63,7 @@ class _Capture:
     @property
     def age(self) -> tuple[int, str, int]:
         """The newest sorts last."""
-        return self.start * (self.start >= _WALL_CLOCK_NS), self.date, self.start
+        return self.start * (self.start >= WALL_CLOCK_NS), self.date, self.start
 
     @cached_property
     def collectives(self) -> sequences.Sequence:
@@ -79,17 +79,17 @@ class _Capture:
         identity = np.array(hashes, np.int64)[name]
         return sequences.Sequence(start, end, identity, unknown, unknown, rows)
 
-    def gap_to(self, other: "_Capture") -> int:
+    def gap_to(self, other: "Capture") -> int:
         """0 or less if they overlap in time."""
         return max(self.start, other.start) - min(self.end, other.end)
 
 
 def runs_among(timelines: Sequence[Timeline]) -> list[Run]:
     """In the order given."""
-    stated: list[_Capture] = []
-    unstated: list[_Capture] = []
-    alone: list[list[_Capture]] = []
-    for capture in map(_Capture, range(len(timelines)), timelines):
+    stated: list[Capture] = []
+    unstated: list[Capture] = []
+    alone: list[list[Capture]] = []
+    for capture in map(Capture, range(len(timelines)), timelines):
         timeline = capture.timeline
         if JOB in timeline.attributes or not all(core.hosted for core in timeline.cores):
             alone.append([capture])
@@ -99,10 +99,13 @@ def runs_among(timelines: Sequence[Timeline]) -> list[Run]:
     return sorted(sorted(capture.at for capture in run) for run in found)
 
 
-def current_runs(timelines: Sequence[Timeline]) -> list[Run]:
-    """Every run, or the newest of a series: runs that are all jobs, or all have dated names."""
-    runs = runs_among(timelines)
-    captures = list(map(_Capture, range(len(timelines)), timelines))
+def current_runs(timelines: Sequence[Timeline], runs: Sequence[Run] = ()) -> list[Run]:
+    """Every run, or the newest of a series: runs that are all jobs, or all have dated names.
+
+    `runs` are those among the timelines, if they are known.
+    """
+    runs = list(runs) or runs_among(timelines)
+    captures = list(map(Capture, range(len(timelines)), timelines))
     are_jobs = any(len(run) > 1 for run in runs) and all(
         JOB not in c.timeline.attributes and (ranks.stated_ranks(c.timeline) or len(c.collectives))
         for c in captures
@@ -123,7 +126,7 @@ def current_runs(timelines: Sequence[Timeline]) -> list[Run]:
 def require_mergeable(timelines: Sequence[Timeline]) -> None:
     """Captures that are not known to be one run can be merged only if they ran at the same time."""
     ranks.numbered(timelines)
-    captures = [_Capture(at, t) for at, t in enumerate(timelines) if any(c.hosted for c in t.cores)]
+    captures = [Capture(at, t) for at, t in enumerate(timelines) if any(c.hosted for c in t.cores)]
     captures.sort(key=lambda capture: capture.start)
     ends = accumulate((capture.end for capture in captures), max)
     for (earlier, later), end in zip(pairwise(captures), ends, strict=False):
@@ -139,12 +142,12 @@ def is_made_from(output: Timeline, source: Timeline) -> bool:
     source_ranks = set(ranks.stated_ranks(source))
     return (
         output.dialect == source.dialect
-        and _Capture(0, output).gap_to(_Capture(1, source)) <= 0
+        and Capture(0, output).gap_to(Capture(1, source)) <= 0
         and (not source_ranks or not source_ranks.isdisjoint(ranks.stated_ranks(output)))
     )
 
 
-def _by_stated_ranks(captures: list[_Capture]) -> list[list[_Capture]]:
+def _by_stated_ranks(captures: list[Capture]) -> list[list[Capture]]:
     copies, by_size = defaultdict(list), defaultdict(list)
     for capture in captures:
         copies[ranks.fingerprint(capture.timeline)].append(capture)
@@ -158,7 +161,7 @@ def _by_stated_ranks(captures: list[_Capture]) -> list[list[_Capture]]:
     return [[c for first in run for c in copies[ranks.fingerprint(first.timeline)]] for run in runs]
 
 
-def _windows(captures: list[_Capture]) -> list[list[_Capture]]:
+def _windows(captures: list[Capture]) -> list[list[Capture]]:
     """Ranks with equally many captures pair in order, whatever their clocks say. Others by time."""
     by_rank = defaultdict(list)
     for capture in sorted(captures, key=lambda capture: capture.age):
@@ -175,8 +178,8 @@ def _windows(captures: list[_Capture]) -> list[list[_Capture]]:
     return runs
 
 
-def _by_collectives(captures: list[_Capture]) -> list[list[_Capture]]:
-    runs: list[list[_Capture]] = []
+def _by_collectives(captures: list[Capture]) -> list[list[Capture]]:
+    runs: list[list[Capture]] = []
     for capture in sorted(captures, key=lambda capture: capture.age):
         could_be_ranks = capture.date or len(capture.collectives)
         for run in reversed(runs) if could_be_ranks else ():
@@ -188,7 +191,7 @@ def _by_collectives(captures: list[_Capture]) -> list[list[_Capture]]:
     return runs
 
 
-def _ran_together(a: _Capture, b: _Capture) -> bool:
+def _ran_together(a: Capture, b: Capture) -> bool:
     if a.timeline.dialect != b.timeline.dialect:
         return False
     if a.date and a.date == b.date:
@@ -197,6 +200,6 @@ def _ran_together(a: _Capture, b: _Capture) -> bool:
     both_communicate = len(a.collectives) and len(b.collectives)
     if gap <= 0 and earliest > _OWN_CLOCK_NS:
         return bool(both_communicate or (a.date and b.date))
-    if not both_communicate or (earliest >= _WALL_CLOCK_NS and gap > clocks.MOST_SKEW_NS):
+    if not both_communicate or (earliest >= WALL_CLOCK_NS and gap > clocks.MOST_SKEW_NS):
         return False
     return sequences.offset_between(a.collectives, b.collectives) is not None
