@@ -10,6 +10,7 @@ from gpnpu_perf.common.errors import GpnpuError, unknown_name
 from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.kernel import program as p
+from gpnpu_perf.npu.kernel.stream import Stream
 
 MAX_LOOP_DEPTH = 16
 MAX_INSTRUCTIONS = 20_000_000
@@ -51,12 +52,25 @@ class Kernel(Shown):
     def tensor_named(self) -> dict[str, p.Tensor]:
         return {tensor.name: tensor for tensor in self.tensors}
 
+    @cached_property
+    def stream(self) -> Stream:
+        """Which the check and the simulator share."""
+        return Stream.of(self.program)
+
     def address_of(self, view: p.View) -> int:
         return self.tensor_named[view.tensor].address + view.offset
 
     def footprint(self, space: p.Space) -> int:
         """The bytes of a memory that the kernel needs: the end of its highest tensor."""
-        return max((t.address + t.nbytes for t in self.tensors if t.space == space), default=0)
+        return self._footprints.get(space, 0)
+
+    @cached_property
+    def _footprints(self) -> dict[p.Space, int]:
+        ends: dict[p.Space, int] = {}
+        for tensor in self.tensors:
+            if tensor.address + tensor.nbytes > ends.get(tensor.space, 0):
+                ends[tensor.space] = tensor.address + tensor.nbytes
+        return ends
 
     def misfits(self, machine: Machine) -> list[str]:
         """A sentence for each memory of the machine that is too small."""
@@ -78,6 +92,13 @@ class Kernel(Shown):
         both = copy(self)
         object.__setattr__(both, "_leaner", leaner)
         return both
+
+    def with_more_waits(self, program: tuple[p.Instruction, ...]) -> "Kernel":
+        """For a program that differs only by waits and barriers, which no rule is about."""
+        waiting = copy(self)
+        vars(waiting).update(program=program, _leaner=None)
+        vars(waiting).pop("stream", None)
+        return waiting
 
     def fitted_to(self, machine: Machine) -> "Kernel":
         return self._leaner.fitted_to(machine) if self._leaner and self.misfits(machine) else self
@@ -244,14 +265,15 @@ def _validate_rows(step: p.Step, rows: p.Rows) -> None:
 
 
 def _validate_pairs(transfer: p.Transfer, named: dict[str, p.Tensor]) -> None:
-    sizes = [view.nbytes for view in transfer.reads]
+    reads, writes = transfer.reads, transfer.writes
+    if len(reads) == len(writes) == 1 and reads[0].nbytes == writes[0].nbytes:
+        return
+    sizes = [view.nbytes for view in reads]
     if not sizes or sizes != [view.nbytes for view in transfer.writes]:
         raise GpnpuError(
             f"it reads {sizes} B and writes {[view.nbytes for view in transfer.writes]} B. "
             "Give it a source and a target of the same size."
         )
-    if len(sizes) == 1:
-        return
     for views in (transfer.reads, transfer.writes):
         for first, second in pairwise(views):
             end = named[first.tensor].address + first.offset + first.nbytes

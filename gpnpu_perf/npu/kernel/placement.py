@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 from msgspec.structs import replace
 
+from gpnpu_perf.npu.kernel.loops import fitting
 from gpnpu_perf.npu.kernel.program import ON_CHIP, Instruction, Loop, Step, Tensor, written_once
 from gpnpu_perf.npu.kernel.stream import Order, Stream
 from gpnpu_perf.trace.timeline import Array
@@ -74,26 +75,14 @@ def first_fit(
     rank = by_birth.argsort()
     nbytes, born, dies, order = nbytes[by_birth], born[by_birth], dies[by_birth], rank[order]
     address = np.zeros(len(nbytes), np.int64) if pinned is None else pinned[by_birth]
-    taken_until = dies.copy()
-    taken_until[order] = -1
-    firsts = np.searchsorted(np.maximum.accumulate(dies), born).tolist()
-    stops = np.searchsorted(born, dies, "right").tolist()
-    for buffer in order.tolist():
-        first = firsts[buffer]
-        near = first + (taken_until[first : stops[buffer]] >= born[buffer]).nonzero()[0]
-        address[buffer] = lowest_gap(nbytes[buffer], address[near], nbytes[near])
-        taken_until[buffer] = dies[buffer]
+    near = np.searchsorted(np.maximum.accumulate(dies), born), np.searchsorted(born, dies, "right")
+    buffers = np.column_stack([nbytes, born, dies, *near]).astype(np.int64)
+    fitting.fit_in_turn(buffers.data, order.astype(np.int64).data, address.data)
     return address[rank]
 
 
 def lowest_gap(nbytes: int, starts: Array, sizes: Array) -> int:
-    """The lowest address from 0 with `nbytes` free, between ranges that may overlap each other."""
-    if not len(starts):
-        return 0
-    order = starts.argsort()
-    covered_to = np.maximum.accumulate(np.concatenate(([0], (starts + sizes)[order])))
-    (gaps,) = (starts[order] - covered_to[:-1] >= nbytes).nonzero()
-    return int(covered_to[gaps[0] if len(gaps) else -1])
+    return int(fitting.lowest_gap(nbytes, starts.data, sizes.data))
 
 
 def bytes_in_use(nbytes: Array, born: Array, dies: Array) -> Array:

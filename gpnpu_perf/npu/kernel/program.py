@@ -158,8 +158,8 @@ def _whole(number: object) -> int:
     return operator.index(number)
 
 
-class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    pass
+class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """Being immutable, records form no cycles, so the collector need not visit their millions."""
 
 
 class Tensor(Record, frozen=True):
@@ -275,7 +275,8 @@ class Transfer(Step, frozen=True, kw_only=True):
 
     @property
     def nbytes(self) -> int:
-        return sum(view.nbytes for view in self.reads)
+        reads = self.reads
+        return reads[0].nbytes if len(reads) == 1 else sum([view.nbytes for view in reads])
 
 
 class Load(Transfer, frozen=True, kw_only=True, tag="load"):

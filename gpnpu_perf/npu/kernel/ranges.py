@@ -22,6 +22,8 @@ Span = tuple[int, int]  # half-open
 class RangeMap(Generic[T]):
     """Disjoint half-open ranges. Assigning to a range cuts whatever was there."""
 
+    __slots__ = ("_highs", "_lows", "_values")
+
     def __init__(self) -> None:
         self._lows: list[int] = []
         self._highs: list[int] = []
@@ -54,6 +56,11 @@ class RangeMap(Generic[T]):
 
     def assign(self, low: int, high: int, value: T) -> None:
         lows, highs, values = self._lows, self._highs, self._values
+        if not highs or highs[-1] <= low:
+            lows.append(low)
+            highs.append(high)
+            values.append(value)
+            return
         first, last = bisect_right(highs, low), bisect_left(lows, high)
         new_lows, new_highs, new_values = [low], [high], [value]
         if first < last:
@@ -76,6 +83,12 @@ def merged(spans: Iterable[Span]) -> list[Span]:
         else:
             result.append((low, high))
     return result
+
+
+def padding_within(spans: Iterable[Span], low: int, high: int) -> tuple[tuple[int, int], ...]:
+    """Spans of addresses, as the `padding` of a tensor that lies from `low` to `high`."""
+    inside = merged((max(a, low), min(b, high)) for a, b in spans if a < high and low < b)
+    return tuple((start - low, end - start) for start, end in inside)
 
 
 def without(low: int, high: int, holes: Iterable[Span]) -> list[Span]:

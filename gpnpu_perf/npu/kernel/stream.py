@@ -65,7 +65,18 @@ class Stream:
 
     @cached_property
     def blocks(self) -> Array:
-        return self.per_step(lambda one: isinstance(one, p.Step) and p.blocks(one))
+        modes = [getattr(one, "mode", "") == "blocking" for one in self.instructions]
+        on_core = self.is_a(p.Step) & (self.queue < 0)
+        return np.asarray(on_core | np.array(modes, bool)[self.order], np.int64)
+
+    @cached_property
+    def first_of_each_code(self) -> list[tuple[int, p.Step]]:
+        """The instructions, by number, whose code is not that of an earlier one."""
+        firsts: dict[tuple[int, int], tuple[int, p.Step]] = {}
+        for number, one in enumerate(self.instructions):
+            if isinstance(one, p.Step) and (one.pc, one.code_bytes) not in firsts:
+                firsts[one.pc, one.code_bytes] = number, one
+        return list(firsts.values())
 
     @cached_property
     def nbytes(self) -> Array:

@@ -127,11 +127,19 @@ def plainest_steps(start: Simulated, budget: Budget, most: int) -> list[Step]:
         40, 5, 5                           the first, and then a plan for the rest
         10, 5, 5                           the plan, and local steps after it
     """
-    search = Search(start, budget)
-    local = list[Step](search.run(1, min(_PATIENCE, -(-budget.left // 4))))
-    # A plan can save no more than the time above the floor.
-    needs_plan = _saving(local) < _NEARLY_ALL * (start.cycles - start.lasting_floor)
-    planned = best_plan(start, budget) if needs_plan else []
+    search, first_trials = Search(start, budget), min(_PATIENCE, -(-budget.left // 4))
+    room = start.cycles - start.lasting_floor  # which no plan can save more than
+    planned = None
+    if search.most_to_gain < _LARGE_PART * room:  # a plan may well leave no local step worth a try
+        with budget.at_most(budget.left - first_trials):
+            planned = best_plan(start, budget)
+    local: list[Step] = []
+    if planned and search.most_to_gain < _LARGE_PART * _saving(planned):
+        budget.forgo(first_trials)
+    else:
+        local += search.run(1, first_trials)
+    if planned is None:
+        planned = best_plan(start, budget) if _saving(local) < _NEARLY_ALL * room else []
     gain = _saving(planned)
     if _saving(local) >= _LARGE_PART * gain:
         with budget.at_most(budget.left // 2 if planned else budget.left):

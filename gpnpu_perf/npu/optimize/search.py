@@ -79,6 +79,9 @@ class Budget:
         self._report(self.spent)
         return True
 
+    def forgo(self, trials: int) -> None:
+        self.total, self._limit = self.total - trials, self._limit - trials
+
     @contextmanager
     def at_most(self, trials: int) -> Iterator[None]:
         outer, self._limit = self._limit, min(self._limit, self.spent + trials)
@@ -115,6 +118,7 @@ class Search:
         # What each bottleneck saved when it was tried: on this kernel, and on earlier ones.
         self._saved: dict[Hashable, int] = {}
         self._saved_before: dict[Hashable, int] = {}
+        self._untried: list[Bottleneck] | None = None
 
     def run(self, most: int | None = None, patience: int | None = None) -> list[Improvement]:
         """Find up to `most` improvements, trying up to `patience` changes for each."""
@@ -134,6 +138,23 @@ class Search:
         return found
 
     @property
+    def most_to_gain(self) -> int:
+        """About the most that the next improvement can save."""
+        return (
+            max((one.bound for one in self._bottlenecks()), default=0)
+            if self._has_room_to_gain
+            else 0
+        )
+
+    def _bottlenecks(self) -> list[Bottleneck]:
+        if self._untried is None:
+            found = bottlenecks_in(self.now)
+            self._untried = [
+                one for one in found if one.bound >= self._least and self._considers(self.now, one)
+            ]
+        return self._untried
+
+    @property
     def _has_room_to_gain(self) -> bool:
         """Reading the critical path takes long, and the array's own work never shrinks."""
         return self.now.cycles - self.now.floors["compute"] >= self._least
@@ -143,9 +164,9 @@ class Search:
         known = self._saved_before | self._saved
         expecting = [
             (min(one.bound, known.get(one.key(self.now), one.bound)), one)
-            for one in bottlenecks_in(self.now)
-            if one.bound >= self._least and self._considers(self.now, one)
+            for one in self._bottlenecks()
         ]
+        self._untried = None  # trying a bottleneck uses up its changes
         best = None
         for expected, bottleneck in sorted(expecting, key=lambda pair: -pair[0]):
             if expected < self._least or (best and best.saving >= _GOOD_ENOUGH * expected):

@@ -202,12 +202,10 @@ def _distinct_work(stream: Stream) -> tuple[list[p.Instruction], Array]:
 
 def _cache_misses(stream: Stream, machine: Machine) -> Fills:
     """Nothing is evicted, and code first runs in the order written, so the misses are known."""
-    size, first_toucher = machine.icache_line_size, {}
-    for number, step in enumerate(stream.instructions if machine.icache_fill_cycles else ()):
-        if isinstance(step, p.Step):
-            for line in p.lines_of(step, size):
-                if line not in first_toucher:
-                    first_toucher[line] = number
+    size, first_toucher = machine.icache_line_size, dict[int, int]()
+    for number, step in stream.first_of_each_code if machine.icache_fill_cycles else ():
+        for line in p.lines_of(step, size):
+            first_toucher.setdefault(line, number)
     touchers = np.array(list(first_toucher.values()), np.int64)
     first_runs = np.searchsorted(np.maximum.accumulate(stream.order), touchers)
     runs = first_runs < len(stream.order)
@@ -230,7 +228,7 @@ def stream_of(kernel: Kernel) -> Stream:
             program += expand([instruction])
         else:
             program.append(instruction)
-    return Stream.of(program)
+    return kernel.stream if tuple(program) == kernel.program else Stream.of(program)
 
 
 def schedule(stream: Stream, kernel: Kernel, machine: Machine) -> Schedule:

@@ -1,8 +1,11 @@
 import pytest
 
 import gpnpu_perf as g
+from benchmarks.inputs import long_kernel
 from gpnpu_perf import rewrites
+from gpnpu_perf.npu.optimize import search
 from gpnpu_perf.npu.optimize.bottlenecks import bottlenecks_in
+from gpnpu_perf.npu.optimize.optimizer import plainest_steps
 from gpnpu_perf.npu.optimize.simulated import Simulated
 from tests.support.quadric import write_vendor_trace
 from tests.support.random_kernels import random_kernel, random_machine
@@ -139,6 +142,14 @@ def test_where_ddr_is_never_idle_only_the_last_load_is_worth_a_trial():
     findings = [one for one in g.advise(g.simulate(kernel)) if one.basis == "replay"]
     # Only its last band is then read after the last load.
     assert sum(one.saving for one in findings) >= 0.7 * nbytes / 110
+
+
+def test_no_local_change_is_tried_that_cannot_match_a_part_of_the_plan(monkeypatch):
+    tried, run = [], Simulated(long_kernel(1_500), g.load_machine())
+    monkeypatch.setattr(search, "applied", lambda change, _: tried.append(change))
+    (step,) = plainest_steps(run, search.Budget(run, 2), 5)
+    assert "in the order of need" in step.change.words and step.saving > run.cycles / 4
+    assert not tried
 
 
 @pytest.mark.parametrize("seed", range(6))

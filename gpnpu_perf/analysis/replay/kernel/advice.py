@@ -105,7 +105,8 @@ class _Advisor:
             self._is_reordered |= step.change.reorders
         self._is_reordered = False
         if not budget.left and len(findings) < limit:
-            notify(f"stopped after trying {budget.total:,} changes. `optimize` tries more")
+            tried = f"{budget.total:,} change{'s' * (budget.total > 1)}"
+            notify(f"stopped after trying {tried}. `optimize` tries more")
         return findings
 
     def other_findings(self, known: list[Fix[KernelEdit]]) -> Iterator[Fix[KernelEdit]]:

@@ -2,19 +2,24 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import chain
+from typing import cast, get_args
 
+import numpy as np
 from msgspec.structs import replace
 
 from gpnpu_perf.analysis.replay.kernel.recorded import Recorded
+from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.ranges import RangeMap, Span, merged, without
-from gpnpu_perf.npu.kernel.rewrites.dataflow import connected_groups
+from gpnpu_perf.npu.kernel.ranges import Span, merged, padding_within, without
+from gpnpu_perf.npu.kernel.uses import Groups, Uses
+from gpnpu_perf.trace.timeline import Array
 
 _RANGE = re.compile(r"(\d{1,15})\+(\d{1,15})")
+_SPACES: tuple[p.Space, ...] = get_args(p.Space)
+_DDR, _LRM = map(_SPACES.index, ("ddr", "lrm"))
 
 
 @dataclass(frozen=True)
@@ -27,84 +32,102 @@ class Operands:
     awaited: list[list[int]]
 
 
-class _Use(NamedTuple):
-    step: int
-    is_write: bool
-    space: p.Space
-    low: int
-    high: int
-    padding: list[Span]
-
-
 def operands_of(recorded: Recorded) -> Operands:
     """The uses that share data make up one buffer."""
-    uses = list(_uses(recorded))
-    labels = recorded.texts("tensor")
-    operands = Operands([], [[] for _ in labels], [[] for _ in labels], recorded.awaited)
-    tensor_of: dict[int, p.Tensor] = {}
-    copies: defaultdict[str, int] = defaultdict(int)
-    for group in connected_groups(range(len(uses)), _links(uses)):
-        members = [uses[index] for index in sorted(group)]
-        label = next(filter(None, (labels[use.step] for use in members)), "result")
+    uses, labels = _uses(recorded), recorded.texts("tensor")
+    paddings = _paddings(recorded, uses)
+    groups = Groups.of(_links(uses, paddings), uses.low, uses.high)
+    steps, group_of = uses.position.tolist(), groups.of_use.tolist()
+    label_of = {
+        group: labels[at]
+        for group, at in zip(group_of[::-1], steps[::-1], strict=True)
+        if labels[at]
+    }
+    padding_of, written = defaultdict[int, list[Span]](list), defaultdict[int, list[Span]](list)
+    for use, spans in paddings.items():
+        padding_of[group_of[use]] += spans
+    stores = uses.is_write & (uses.memory == _DDR)
+    for group, *span in np.column_stack([groups.of_use, uses.low, uses.high])[stores].tolist():
+        written[group].append(tuple(span))
+    tensors, copies = list[p.Tensor](), Counter[str]()
+    firsts = uses.memory[groups.first], uses.is_write[groups.first], groups.low, groups.high
+    for group, (memory, is_made, low, high) in enumerate(np.column_stack(firsts).tolist()):
+        label, space = label_of.get(group, "result"), _SPACES[memory]
         copies[label] += 1
-        operands.tensors.append(_tensor(f"{label}@{members[0].space} {copies[label]}", members))
-        tensor_of |= dict.fromkeys(group, operands.tensors[-1])
-    for index, use in enumerate(uses):
-        view = p.View(tensor_of[index].name, use.low - tensor_of[index].address, use.high - use.low)
-        (operands.writes if use.is_write else operands.reads)[use.step].append(view)
+        is_scratch = space != "ddr" or (is_made and merged(written[group]) == [(low, high)])
+        purpose: p.Purpose = "scratch" if is_scratch else "input"
+        padding = padding_within(padding_of[group], low, high) if group in padding_of else ()
+        name = f"{label}@{space} {copies[label]}"
+        tensors.append(p.Tensor(name, space, low, high - low, purpose, padding))
+    operands = Operands(tensors, [[] for _ in labels], [[] for _ in labels], recorded.awaited)
+    extents = (uses.low - groups.low[groups.of_use]).tolist(), (uses.high - uses.low).tolist()
+    views = map(p.View, [tensors[group].name for group in group_of], *extents)
+    for step, is_write, view in zip(steps, uses.is_write.tolist(), views, strict=True):
+        (operands.writes if is_write else operands.reads)[step].append(view)
     return operands
 
 
-def _uses(recorded: Recorded) -> Iterator[_Use]:
+def _uses(recorded: Recorded) -> Uses:
+    """By address, in the memories as `_SPACES` numbers them."""
     sources, targets = (recorded.numbers(f"{side}_address") for side in ("source", "target"))
-    reads, writes, paddings = map(recorded.texts, ("reads", "writes", "padding"))
+    reads, writes = map(recorded.texts, ("reads", "writes"))
+    routes = {kind: list(map(_SPACES.index, route)) for kind, route in p.ROUTES.items()}
+    rows: list[int] = []
     for step, kind in enumerate(recorded.kinds):
-        spaces: tuple[p.Space, p.Space] = ("lrm", "lrm")
-        if issubclass(kind, p.Transfer):
-            spaces, size = p.ROUTES[kind], recorded.nbytes[step]
-            read, written = ([(side[step], side[step] + size)] for side in (sources, targets))
-        else:
-            read, written = _spans(reads[step]), _spans(writes[step])
-        padding = merged(_spans(paddings[step])) if paddings[step] else []
-        yield from (_Use(step, False, spaces[0], *span, _inside(padding, *span)) for span in read)
-        yield from (_Use(step, True, spaces[1], *span, []) for span in written)
+        if route := routes.get(cast(type[p.Transfer], kind)):
+            source, target, size = sources[step], targets[step], recorded.nbytes[step]
+            rows += step, False, route[0], source, source + size
+            rows += step, True, route[1], target, target + size
+            continue
+        for is_write, text in enumerate((reads[step], writes[step])):
+            for span in _spans(text):
+                rows += step, is_write, _LRM, *span
+    if not all(0 <= low < high < 1 << 60 for low, high in zip(rows[3::5], rows[4::5], strict=True)):
+        raise GpnpuError("an operand has no bytes, or an address that no memory has.")
+    position, written, memory, low, high = np.array(rows, np.int64).reshape(-1, 5).T
+    return Uses(position, written == 1, memory, low, high)
 
 
-def _links(uses: list[_Use]) -> Iterator[tuple[int, int]]:
-    """A read belongs with the writes that fill it. DDR is not reused, so any overlap counts."""
-    holders: defaultdict[str, RangeMap[int]] = defaultdict(RangeMap)
-    for index, use in enumerate(uses):
-        held = holders[use.space]
-        if use.space == "ddr" or not use.is_write:
-            holes = use.padding if use.space != "ddr" else []
-            for span in without(use.low, use.high, holes):
-                yield from ((index, holder) for _, _, holder in held.overlapping(*span))
-        if use.is_write or use.space == "ddr":
-            held.assign(use.low, use.high, index)
-        earlier = index - 1
-        while use.is_write and earlier >= 0 and (other := uses[earlier]).step == use.step:
-            if other.space == use.space and other.low < use.high and use.low < other.high:
-                yield index, earlier  # a result in place
-            earlier -= 1
+def _paddings(recorded: Recorded, uses: Uses) -> dict[int, list[Span]]:
+    """Of the reads that have any."""
+    texts = recorded.texts("padding")
+    (padded,) = (np.array(list(map(bool, texts)))[uses.position] & ~uses.is_write).nonzero()
+    rows = np.column_stack([padded, uses.position[padded], uses.low[padded], uses.high[padded]])
+    return {
+        use: [
+            (max(a, low), min(b, high))
+            for a, b in merged(_spans(texts[step]))
+            if a < high and low < b
+        ]
+        for use, step, low, high in rows.tolist()
+    }
 
 
-def _tensor(name: str, uses: list[_Use]) -> p.Tensor:
-    low, high = min(use.low for use in uses), max(use.high for use in uses)
-    padding = merged(span for use in uses for span in use.padding)
-    purpose: p.Purpose = "scratch"
-    if uses[0].space == "ddr":
-        written = merged((use.low, use.high) for use in uses if use.is_write)
-        purpose = "input" if written != [(low, high)] or not uses[0].is_write else "scratch"
-    spans = tuple((start - low, end - start) for start, end in padding)
-    return p.Tensor(name, uses[0].space, low, high - low, purpose, spans)
+def _links(uses: Uses, paddings: dict[int, list[Span]]) -> Array:
+    """A read belongs with the writes that fill it, but for its padding, which nothing must fill.
+
+    DDR is not reused, so there any overlap counts.
+    """
+    (in_ddr,) = (uses.memory == _DDR).nonzero()
+    in_ddr = in_ddr[uses.low[in_ddr].argsort()]
+    overlaps = uses.low[in_ddr[1:]] < np.maximum.accumulate(uses.high[in_ddr[:-1]])
+    spans = {
+        use: without(int(uses.low[use]), int(uses.high[use]), holes)
+        for use, holes in paddings.items()
+        if uses.memory[use] != _DDR
+    }
+    counts = (uses.memory != _DDR).astype(np.int64)
+    counts[list(spans)] = list(map(len, spans.values()))
+    use_of = np.repeat(np.arange(len(counts)), counts)
+    pieces, is_cut = uses.take(use_of), np.isin(use_of, list(spans))
+    edges = np.array(list(chain(*spans.values())), np.int64).reshape(-1, 2)
+    pieces.low[is_cut], pieces.high[is_cut] = edges.T
+    neighbours = np.column_stack([in_ddr[1:], in_ddr[:-1]])
+    return np.concatenate([neighbours[overlaps], use_of[pieces.sharing_data()]])
 
 
 def _spans(text: str) -> list[Span]:
     return [(int(at), int(at) + int(size)) for at, size in _RANGE.findall(text)]
-
-
-def _inside(spans: Iterable[Span], low: int, high: int) -> list[Span]:
-    return [(max(a, low), min(b, high)) for a, b in spans if a < high and low < b]
 
 
 class Guess:

@@ -15,6 +15,7 @@ from gpnpu_perf.npu.kernel.model import Kernel, capacity
 from gpnpu_perf.npu.kernel.ranges import RangeMap, without
 from gpnpu_perf.npu.kernel.stream import QUEUES, Order, Stream, offsets_of
 from gpnpu_perf.npu.kernel.unroll import expand
+from gpnpu_perf.npu.kernel.uses import Uses, column
 from gpnpu_perf.trace.graph import NONE
 from gpnpu_perf.trace.timeline import Array
 
@@ -50,7 +51,7 @@ class Accesses(NamedTuple):
 @once_per_kernel
 def conflicts_of(kernel: Kernel, exclusive_exchange: bool) -> list[Conflict]:
     """In program order."""
-    stream = Stream.of(kernel.program)
+    stream = kernel.stream
     order, reporter = Order(stream), _Reporter(kernel, len(stream.order))
     found = list(reporter.streams_in_flight(stream, order)) if exclusive_exchange else []
     for finding, *row in _scanned(kernel.tensors, stream, order).tolist():
@@ -73,19 +74,14 @@ def _scanned(tensors: Sequence[p.Tensor], stream: Stream, order: Order) -> Array
 
 
 def _accesses(tensors: Sequence[p.Tensor], stream: Stream) -> Accesses:
-    groups: list[tuple[p.View, ...]] = []
-    for one in stream.instructions:
-        groups += (one.reads, one.writes) if isinstance(one, p.Step) else ((), ())
-    views = [view for group in groups for view in group]
-    number = {tensor.name: place for place, tensor in enumerate(tensors)}
-    owner = np.array([number[view.tensor] for view in views], np.int64)
-    address = np.array([tensor.address for tensor in tensors], np.int64)[owner]
-    address += np.array([view.offset for view in views], np.int64)
+    uses, views = Uses.of(stream.instructions, (tensor.name for tensor in tensors))
+    address = column(tensors, "address")[uses.memory] + uses.low
+    sides = np.arange(2 * len(stream.instructions) + 1)
     spaces = get_args(p.Space)
     padding = [tensor.padding_spans(tensor.address) if tensor.padding else () for tensor in tensors]
     return Accesses(
-        offsets_of(groups),
-        np.column_stack([owner, address, np.array([view.nbytes for view in views], np.int64)]),
+        np.searchsorted(2 * uses.position + uses.is_write, sides).astype(np.int64),
+        np.column_stack([uses.memory, address, uses.high - uses.low]),
         stream.strides_of(views),
         np.array([spaces.index(tensor.space) for tensor in tensors], np.int64),
         offsets_of(padding),

@@ -8,12 +8,13 @@ array is the origin of its results.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import get_args
+from typing import cast, get_args
 
 from gpnpu_perf.npu.kernel import program as p
 from gpnpu_perf.npu.kernel.check.findings import Difference, Site, once_per_kernel
+from gpnpu_perf.npu.kernel.loops.memory import Origins
 from gpnpu_perf.npu.kernel.model import Kernel
-from gpnpu_perf.npu.kernel.ranges import RangeMap, Span
+from gpnpu_perf.npu.kernel.ranges import Span
 from gpnpu_perf.npu.kernel.rows import band_of, row_count
 from gpnpu_perf.npu.kernel.unroll import expand
 
@@ -22,7 +23,6 @@ Origin = str | tuple[int, int] | None
 Run = tuple[int, Origin, int]  # so many consecutive bytes of an origin, from this offset
 Value = tuple[Run, ...]  # in as few runs as possible, so that equal bytes compare equal
 Identify = Callable[[int, p.Step, tuple[Value, ...]], int]
-_Memory = RangeMap[tuple[Origin, int]]  # the origin, and the address that its offset 0 would have
 Sizes = tuple[tuple[int, ...], tuple[int, ...]]  # of a step's operands, and of its results
 
 
@@ -31,28 +31,29 @@ def follow_bytes(kernel: Kernel, identify: Identify, by_rows: Collection[str]) -
 
     Of the steps that are named in `by_rows`, each row counts as a step of its own.
     """
-    memories: dict[str, _Memory] = {space: RangeMap() for space in get_args(p.Space)}
+    origins: list[Origin] = []
+    memories = {space: Origins(origins) for space in get_args(p.Space)}
     tensors = kernel.tensor_named
 
     def read(view: p.View) -> Value:
         tensor = tensors[view.tensor]
-        value = _value_at(memories[tensor.space], tensor.address + view.offset, view.nbytes)
+        value: Value = memories[tensor.space].value(tensor.address + view.offset, view.nbytes)
         if tensor.padding:
             padding = tensor.padding_in(view.offset, view.nbytes)
             return blanked(value, [(at, at + size) for at, size in padding])
         return value
 
-    def write(view: p.View, value: Value) -> None:
-        tensor = tensors[view.tensor]
-        _put(memories[tensor.space], tensor.address + view.offset, value)
-
     for tensor in kernel.tensors:
         if tensor.purpose in ("input", "constant"):
-            _put(memories["ddr"], tensor.address, ((tensor.nbytes, tensor.name, 0),))
+            memories["ddr"].fill(tensor.address, tensor.nbytes, tensor.name, 0)
     for position, step in enumerate(expand(kernel.program)):
         if isinstance(step, p.Transfer):
-            for source, target in zip(step.reads, step.writes, strict=True):
-                write(target, read(source))
+            for view, written in zip(step.reads, step.writes, strict=True):
+                source, target = tensors[view.tensor], tensors[written.tensor]
+                memory, to = memories[target.space], target.address + written.offset
+                memories[source.space].copy(source.address + view.offset, view.nbytes, memory, to)
+                for at, size in source.padding and source.padding_in(view.offset, view.nbytes):
+                    memory.fill(to + at, size, None, 0)
         elif isinstance(step, p.ArrayStep):
             parts = [step]
             if step.name in by_rows:
@@ -61,7 +62,7 @@ def follow_bytes(kernel: Kernel, identify: Identify, by_rows: Collection[str]) -
             identities = [identify(position, one, tuple(map(read, one.reads))) for one in parts]
             for part, identity in zip(parts, identities, strict=True):
                 for index, view in enumerate(part.writes):
-                    write(view, ((view.nbytes, (identity, index), 0),))
+                    memories["lrm"].fill(kernel.address_of(view), view.nbytes, (identity, index), 0)
     outputs = (tensor for tensor in kernel.tensors if tensor.purpose == "output")
     return {tensor.name: read(p.View(tensor.name, 0, tensor.nbytes)) for tensor in outputs}
 
@@ -79,11 +80,13 @@ def blanked(value: Value, spans: Iterable[Span]) -> Value:
     """The value with these spans turned to padding."""
     if not spans:
         return value
-    memory: _Memory = RangeMap()
-    _put(memory, 0, value)
+    memory, end = Origins([]), 0
+    for nbytes, origin, offset in value:
+        memory.fill(end, nbytes, origin, offset)
+        end += nbytes
     for low, high in spans:
-        memory.assign(low, high, (None, 0))
-    return _value_at(memory, 0, sum(run[0] for run in value))
+        memory.fill(low, high - low, None, 0)
+    return cast(Value, memory.value(0, end))
 
 
 def first_mismatch(ours: Value, theirs: Value) -> tuple[int, Run, Run] | None:
@@ -104,25 +107,6 @@ def first_mismatch(ours: Value, theirs: Value) -> tuple[int, Run, Run] | None:
 def _beyond(value: Value, index: int, skipped: int) -> Run:
     nbytes, origin, offset = value[index]
     return (nbytes - skipped, origin, offset + skipped) if skipped < nbytes else value[index + 1]
-
-
-def _value_at(memory: _Memory, address: int, nbytes: int) -> Value:
-    runs: list[Run] = []
-    last = None
-    for low, high, (origin, base) in memory.covering(address, address + nbytes, (None, 0)):
-        held = (origin, 0 if origin is None else base)
-        if held == last:
-            runs[-1] = (runs[-1][0] + high - low, origin, runs[-1][2])
-        else:
-            runs.append((high - low, origin, 0 if origin is None else low - base))
-        last = held
-    return tuple(runs)
-
-
-def _put(memory: _Memory, address: int, value: Value) -> None:
-    for nbytes, origin, offset in value:
-        memory.assign(address, address + nbytes, (origin, address - offset))
-        address += nbytes
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,11 @@
-"""One pass over a program's steps, which follows every byte of every memory by address.
-
-After each step, two things hold for every byte:
-
-- `fills` has the step that wrote it last, and the tensor that it was written as. A read is safe if
-  that step is certain to be complete, and the tensor is the one being read.
-- `readers` has, per queue, the last DMA that reads it without blocking the core. Queues complete
-  in order, so if that DMA is complete, so are all earlier readers on its queue. A write is safe if
-  these DMAs and the last writer are certain to be complete.
-
-"Certain" means under any timing, which `kernel.order` decides.
-"""
+"""Passes over a program's steps that follow every byte: for hazards, dependencies and origins."""
 
 import cython
+import numpy as np
 
 if cython.compiled:
     from cython.cimports.gpnpu_perf.trace.timeline.loops.buffers import Int64s
+    from cython.cimports.libc.string import memmove
 else:
     from gpnpu_perf.trace.timeline.loops.buffers import Int64s
 
@@ -26,6 +17,7 @@ _UNORDERED = cython.declare(i32, 0)
 _IN_FLIGHT = cython.declare(i32, 1)
 _FOREIGN = cython.declare(i32, 2)
 _MANY_PIECES = cython.declare(i32, 16)
+_END = cython.declare(i64, 1 << 62)
 
 
 @cython.final
@@ -33,16 +25,30 @@ _MANY_PIECES = cython.declare(i32, 16)
 class Ranges:
     """Disjoint ranges in address order, as rows of low, high, step and tensor. -1 is none.
 
-    The ranges cover every address with no gap, so `holding` always finds one.
+    The ranges cover every address, so `holding` always finds one. The spare rows lie where the
+    last edit was, so a run of edits side by side moves nothing.
     """
 
-    rows: Int64s
+    storage: object
+    items: i64[::1]
     count: index
+    gap: index  # the row before which the spare ones lie
+    spare: index
 
     def __init__(self):
-        self.rows, self.count = Int64s(), 0
-        self._resize(0, 0, 1)
-        self._put(0, 0, 1 << 62, -1, -1)
+        self.storage = np.empty(64, np.int64)
+        self.items = memoryview(self.storage)
+        self.clear()
+
+    @cython.cfunc
+    def clear(self) -> i32:
+        self.count, self.gap, self.spare = 1, 1, len(self.items) // 4 - 1
+        return self._put(0, 0, _END, -1, -1)
+
+    @cython.cfunc
+    @cython.inline
+    def at(self, row: index, field: index) -> i64:
+        return self.items[4 * (row if row < self.gap else row + self.spare) + field]
 
     @cython.cfunc
     @cython.exceptval(-1)
@@ -51,7 +57,7 @@ class Ranges:
         high: index = self.count - 1
         while low < high:
             middle: index = (low + high) >> 1
-            if self.rows.items[4 * middle + 1] <= address:
+            if self.at(middle, 1) <= address:
                 low = middle + 1
             else:
                 high = middle
@@ -62,42 +68,68 @@ class Ranges:
         """Replace the rows under a range by one, and keep what sticks out at either end."""
         first: index = self.holding(low)
         last: index = self.holding(high - 1)
-        head: index = self.rows.items[4 * first] < low
-        end: i64 = self.rows.items[4 * last + 1]
-        last_step: i64 = self.rows.items[4 * last + 2]
-        last_tensor: i64 = self.rows.items[4 * last + 3]
-        self._resize(first + head, last + 1, 1 + (end > high))
+        head: index = self.at(first, 0) < low
+        end: i64 = self.at(last, 1)
+        last_step: i64 = self.at(last, 2)
+        last_tensor: i64 = self.at(last, 3)
+        self._resize(last + 1, head + (end > high) - (last - first))
         if head:
-            self.rows.items[4 * first + 1] = low
+            self._put(first, self.at(first, 0), low, self.at(first, 2), self.at(first, 3))
         self._put(first + head, low, high, step, tensor)
         return self._put(first + head + 1, high, end, last_step, last_tensor) if end > high else 0
 
     @cython.cfunc
-    def _resize(self, first: index, stop: index, wanted: index) -> i32:
-        """Leave room for `wanted` rows in place of those from `first` to `stop`."""
-        more: index = wanted - (stop - first)
-        if 4 * (self.count + more) > len(self.rows.items):
-            self.rows.grow()
-        if more and stop < self.count:
-            storage = self.rows.storage  # NumPy moves overlapping rows in one go
-            storage[4 * (stop + more) : 4 * (self.count + more)] = storage[
-                4 * stop : 4 * self.count
-            ]
+    def _resize(self, stop: index, more: index) -> i32:
+        """Add rows before row `stop`, or take them away."""
+        if not more:
+            return 0
+        if more > self.spare:
+            self._move_gap(self.count)
+            self.spare += len(self.items) // 4
+            self.storage = np.concatenate([self.storage, self.storage])
+            self.items = memoryview(self.storage)
+        self._move_gap(stop)
         self.count += more
-        self.rows.size = 4 * self.count
+        self.gap += more
+        self.spare -= more
+        return 0
+
+    @cython.cfunc
+    def _move_gap(self, gap: index) -> i32:
+        size: index = 4 * abs(gap - self.gap)
+        low: index = 4 * min(gap, self.gap)
+        source: index = low + 4 * self.spare * (gap > self.gap)
+        target: index = low + 4 * self.spare * (gap < self.gap)
+        if cython.compiled and size:
+            memmove(
+                cython.address(self.items[target]), cython.address(self.items[source]), 8 * size
+            )
+        elif size:
+            self.storage[target : target + size] = self.storage[source : source + size]
+        self.gap = gap
         return 0
 
     @cython.cfunc
     def _put(self, row: index, low: i64, high: i64, step: i64, tensor: i64) -> i32:
-        self.rows.items[4 * row], self.rows.items[4 * row + 1] = low, high
-        self.rows.items[4 * row + 2], self.rows.items[4 * row + 3] = step, tensor
+        at: index = 4 * (row if row < self.gap else row + self.spare)
+        self.items[at], self.items[at + 1] = low, high
+        self.items[at + 2], self.items[at + 3] = step, tensor
         return 0
 
 
 @cython.final
 @cython.cclass
 class MemoryScan:
-    """`check.conflicts.Accesses` describes the columns."""
+    """`check.hazards.Accesses` describes the columns. After each step, for every byte:
+
+    - `fills` has the step that wrote it last, and the tensor that it was written as. A read is safe
+      if that step is certain to be complete, and the tensor is the one being read.
+    - `readers` has, per queue, the last DMA that reads it without blocking the core. Queues
+      complete in order, so if that DMA is complete, so are all earlier readers on its queue. A
+      write is safe if these DMAs and the last writer are certain to be complete.
+
+    "Certain" means under any timing, which `stream.Order` decides.
+    """
 
     #: Rows of: finding, step, earlier step, tensor, low, high, the tensor found there.
     found = cython.declare(Int64s, visibility="readonly")
@@ -188,12 +220,12 @@ class MemoryScan:
         latest: i64 = -1
         row: index
         for row in range(first, stop):
-            writer: i64 = fills.rows.items[4 * row + 2]
+            writer: i64 = fills.at(row, 2)
             if step < len(self.order) and self._may_be_moving(writer, step):
                 self._report(_UNORDERED, step, fills, row)
-            if fills.rows.items[4 * row + 3] != self.tensor:
+            if fills.at(row, 3) != self.tensor:
                 self._report(_FOREIGN, step, fills, row)
-                self._note_junk(view, fills.rows.items[4 * row], fills.rows.items[4 * row + 1])
+                self._note_junk(view, fills.at(row, 0), fills.at(row, 1))
                 settled = False
             settled = settled and (writer < 0 or self.retired_at[writer] <= step)
             latest = max(latest, writer)
@@ -233,7 +265,7 @@ class MemoryScan:
         used: i32 = 0
         row: index
         for row in range(users.holding(self.low), users.holding(self.high - 1) + 1):
-            user: i64 = users.rows.items[4 * row + 2]
+            user: i64 = users.at(row, 2)
             used += user >= 0
             if self._may_be_moving(user, step):
                 self._report(_IN_FLIGHT, step, users, row)
@@ -249,8 +281,128 @@ class MemoryScan:
     def _report(self, finding: i32, step: index, ranges: Ranges, row: index) -> i32:
         self.found.push(finding)
         self.found.push(step)
-        self.found.push(ranges.rows.items[4 * row + 2])
+        self.found.push(ranges.at(row, 2))
         self.found.push(self.tensor)
-        self.found.push(max(self.low, ranges.rows.items[4 * row]))
-        self.found.push(min(self.high, ranges.rows.items[4 * row + 1]))
-        return self.found.push(ranges.rows.items[4 * row + 3])
+        self.found.push(max(self.low, ranges.at(row, 0)))
+        self.found.push(min(self.high, ranges.at(row, 1)))
+        return self.found.push(ranges.at(row, 3))
+
+
+def views_in(program, step_type, numbers: dict):
+    """For `Uses.of`: the views, and their columns as rows. New tensors are added to `numbers`."""
+    views: list = []
+    rows: Int64s = Int64s(10 * len(program))
+    position: index
+    is_write: index
+    for position, step in enumerate(program):
+        if isinstance(step, step_type):
+            for is_write in range(2):
+                for view in step.writes if is_write else step.reads:
+                    views.append(view)
+                    low: i64 = view.offset
+                    nbytes: i64 = view.nbytes
+                    rows.push(position)
+                    rows.push(is_write)
+                    rows.push(numbers.setdefault(view.tensor, len(numbers)))
+                    rows.push(low)
+                    rows.push(low + nbytes)
+    return views, rows.array()
+
+
+def earlier_uses(uses: cython.const[i64][::1]):
+    """For `Uses.meetings`. Rows, by memory, of: memory, low, high, writes, is written later."""
+    writers: Ranges = Ranges()
+    readers: Ranges = Ranges()  # the reads since the last write, as the head of a list in `links`
+    links: Int64s = Int64s()  # rows of a read, and where the next row is or else -1
+    found: Int64s = Int64s()
+    use: index
+    row: index
+    for use in range(len(uses) // 5):
+        if use and uses[5 * use] != uses[5 * use - 5]:
+            writers.clear()
+            readers.clear()
+        low: i64 = uses[5 * use + 1]
+        high: i64 = uses[5 * use + 2]
+        for row in range(writers.holding(low), writers.holding(high - 1) + 1):
+            if writers.at(row, 2) >= 0:
+                found.push(use)
+                found.push(writers.at(row, 2))
+        if uses[5 * use + 3]:
+            for row in range(readers.holding(low), readers.holding(high - 1) + 1):
+                link: i64 = readers.at(row, 2)
+                while link >= 0:
+                    found.push(use)
+                    found.push(links.items[link])
+                    link = links.items[link + 1]
+            writers.assign(low, high, use, -1)
+            readers.assign(low, high, -1, -1)
+        elif uses[5 * use + 4]:
+            while low < high:
+                row = readers.holding(low)
+                end: i64 = min(readers.at(row, 1), high)
+                links.push(use)
+                links.push(readers.at(row, 2))
+                readers.assign(low, end, links.size - 2, -1)
+                low = end
+    return found.array()
+
+
+def first_of_each_group(count: index, links: cython.const[i64][::1]):
+    """Per number below `count`, the lowest that pairs in `links` lead to from it."""
+    result = np.arange(count, dtype=np.int64)
+    lower: i64[::1] = memoryview(result)
+    at: index
+    for at in range(0, len(links), 2):
+        one: i64 = links[at]
+        other: i64 = links[at + 1]
+        while lower[one] != lower[other]:  # climb the higher side, and hang it under the other
+            if lower[one] < lower[other]:
+                one, other = other, one
+            above: i64 = lower[one]
+            lower[one] = lower[other]
+            one = above
+    for at in range(count):
+        lower[at] = lower[lower[at]]
+    return result
+
+
+@cython.final
+@cython.cclass
+class Origins:
+    """A memory that holds where each byte came from. `check.provenance` describes a value."""
+
+    origins: list  # that all memories share
+    held: Ranges  # a place in `origins` or else -1, and the address that its offset 0 would have
+
+    def __init__(self, origins: list):
+        self.origins, self.held = origins, Ranges()
+
+    def fill(self, address: i64, nbytes: i64, origin, offset: i64) -> None:
+        self.origins.append(origin)
+        number: i64 = -1 if origin is None else len(self.origins) - 1
+        self.held.assign(address, address + nbytes, number, address - offset)
+
+    def copy(self, address: i64, nbytes: i64, target: "Origins", to: i64) -> None:
+        """`target` is another memory."""
+        row: index
+        shift: i64 = to - address
+        for row in range(self.held.holding(address), self.held.holding(address + nbytes - 1) + 1):
+            low: i64 = max(self.held.at(row, 0), address) + shift
+            high: i64 = min(self.held.at(row, 1), address + nbytes) + shift
+            target.held.assign(low, high, self.held.at(row, 2), self.held.at(row, 3) + shift)
+
+    def value(self, address: i64, nbytes: i64) -> tuple:
+        runs: list = []
+        row: index
+        for row in range(self.held.holding(address), self.held.holding(address + nbytes - 1) + 1):
+            low: i64 = max(self.held.at(row, 0), address)
+            size: i64 = min(self.held.at(row, 1), address + nbytes) - low
+            number: i64 = self.held.at(row, 2)
+            origin = None if number < 0 else self.origins[number]
+            offset: i64 = 0 if number < 0 else low - self.held.at(row, 3)
+            if runs:
+                before, same, start = runs[len(runs) - 1]
+                if same == origin and (number < 0 or start + before == offset):
+                    size, offset = size + runs.pop()[0], start
+            runs.append((size, origin, offset))
+        return tuple(runs)

@@ -1,7 +1,6 @@
 """Cutting DMAs up and joining them, and finding the steps that use their bytes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -46,7 +45,10 @@ def unblocked(copy: T) -> T:
 
 def with_offsets(views: Sequence[p.View]) -> Iterator[tuple[p.View, int]]:
     """Each view of one side of a DMA, and where in the DMA it starts."""
-    return zip(views, accumulate((view.nbytes for view in views), initial=0), strict=False)
+    start = 0
+    for view in views:
+        yield view, start
+        start += view.nbytes
 
 
 def consumers(
@@ -84,6 +86,8 @@ def overlap(a: p.View, b: p.View) -> bool:
 
 
 def _cut(views: Sequence[p.View], low: int, high: int) -> tuple[p.View, ...]:
+    if len(views) == 1 and 0 <= low < high <= (view := views[0]).nbytes:
+        return (p.View(view.tensor, view.offset + low, high - low, view.strides),)
     return tuple(
         view.part(max(low - start, 0), min(high - start, view.nbytes) - max(low - start, 0))
         for view, start in with_offsets(views)

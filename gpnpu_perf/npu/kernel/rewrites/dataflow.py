@@ -8,13 +8,16 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, M
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
 from msgspec.structs import replace
 
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.ranges import RangeMap, merged
-from gpnpu_perf.npu.kernel.rewrites.cutting import overlap, with_offsets
+from gpnpu_perf.npu.kernel.ranges import RangeMap, Span, padding_within
+from gpnpu_perf.npu.kernel.rewrites.cutting import with_offsets
+from gpnpu_perf.npu.kernel.uses import Groups, Uses, column
+from gpnpu_perf.trace.timeline import Array
 
 N = TypeVar("N", bound=Hashable)
 Origin = str | tuple[int, int]  # an input or a constant, or a step's position and which result
@@ -49,12 +52,22 @@ class Dataflow:
 
     def lifetimes(self, space: p.Space) -> dict[str, tuple[int, int]]:
         """Per buffer of a memory, the positions of its first and last use, by first use."""
-        lives: dict[str, tuple[int, int]] = {}
-        for position, step in self.steps():
-            for view in step.reads + step.writes:
-                if self.tensors[view.tensor].space == space:
-                    lives[view.tensor] = lives.get(view.tensor, (position,))[0], position
-        return lives
+        uses, names = self._uses
+        first, last = np.full(len(names), len(self.program)), np.zeros(len(names), np.int64)
+        np.minimum.at(first, uses.memory, uses.position)
+        np.maximum.at(last, uses.memory, uses.position)
+        lives = zip(names, zip(first.tolist(), last.tolist(), strict=True), strict=True)
+        return {name: life for name, life in lives if self.tensors[name].space == space}
+
+    @cached_property
+    def use_counts(self) -> dict[str, int]:
+        uses, names = self._uses
+        return dict(zip(names, np.bincount(uses.memory).tolist(), strict=True))
+
+    @cached_property
+    def _uses(self) -> tuple[Uses, list[str]]:
+        uses, views = Uses.of(self.program)
+        return uses, list(dict.fromkeys([view.tensor for view in views]))
 
 
 def separated(flow: Dataflow) -> Dataflow:
@@ -72,59 +85,47 @@ def separate_buffers(
     A loop that fills one tensor 16 times then has 16 buffers, each with a short life. Returns the
     buffers that replace the named tensors, and the program over them.
     """
-    steps = [step for step in program if isinstance(step, p.Step)]
-    views = [view for step in steps for view in step.reads + step.writes]
-    uses = (use for use, view in enumerate(views) if view.tensor in names)
+    uses, views = Uses.of(program)
+    (chosen,) = np.array([view.tensor in names for view in views], bool).nonzero()
+    uses, views = uses.take(chosen), [views[use] for use in chosen.tolist()]
+    olds = [tensors[view.tensor] for view in views]
+    addresses = column(olds, "address")
+    links = np.concatenate([uses.sharing_data(), _moved_together(program, uses)])
+    groups = Groups.of(links, addresses + uses.low, addresses + uses.high)
+    group_of, paddings = groups.of_use.tolist(), defaultdict[int, set[Span]](set)
+    for group, old in zip(group_of, olds, strict=True):
+        if old.padding:
+            paddings[group].update(old.padding_spans(old.address))
     buffers: dict[str, p.Tensor] = {}
     new_names = p.UniqueNames(tensors)
-    for group in list(connected_groups(uses, _sharing_data(steps, views, names))):
-        olds = [tensors[views[use].tensor] for use in group]
-        starts = [old.address + views[use].offset for use, old in zip(group, olds, strict=True)]
-        low = min(starts)
-        high = max(at + views[use].nbytes for use, at in zip(group, starts, strict=True))
-        name, space = olds[0].name, olds[0].space
+    extents = zip(groups.first.tolist(), groups.low.tolist(), groups.high.tolist(), strict=True)
+    for group, (first, low, high) in enumerate(extents):
+        name, space = olds[first].name, olds[first].space
         if name in buffers:
             name = new_names.claim(f"{p.base_name(name)}@{space}")
-        padding = merged(
-            (max(start, low) - low, min(end, high) - low)
-            for old in {tensor.name: tensor for tensor in olds if tensor.padding}.values()
-            for start, end in old.padding_spans(old.address)
-            if start < high and low < end
-        )
-        spans = tuple((start, end - start) for start, end in padding)
-        buffers[name] = p.Tensor(name, space, low, high - low, padding=spans)
-        for use, start in zip(group, starts, strict=True):
-            views[use] = p.View(name, start - low, views[use].nbytes)
-    in_order = iter(views)  # `with_views` visits them in the order that they were numbered
-    return buffers, [with_views(step, lambda _: next(in_order)) for step in program]
+        padding = padding_within(paddings[group], low, high) if group in paddings else ()
+        buffers[name] = p.Tensor(name, space, low, high - low, padding=padding)
+    offsets, new = (addresses + uses.low - groups.low[groups.of_use]).tolist(), list(buffers)
+    moved: defaultdict[int, dict[tuple[bool, p.View], p.View]] = defaultdict(dict)
+    places = uses.position.tolist(), uses.is_write.tolist()
+    for view, group, offset, at, is_write in zip(views, group_of, offsets, *places, strict=True):
+        if view.tensor != new[group] or view.offset != offset:
+            moved[at][is_write, view] = p.View(new[group], offset, view.nbytes)
+    separate = list(program)
+    for at, changes in moved.items():
+        step = cast(p.Compute, program[at])
+        reads = tuple([changes.get((False, view), view) for view in step.reads])
+        writes = tuple([changes.get((True, view), view) for view in step.writes])
+        separate[at] = replace(step, reads=reads, writes=writes)
+    return buffers, separate
 
 
-def _sharing_data(
-    steps: Sequence[p.Step], views: Sequence[p.View], names: Container[str]
-) -> Iterator[tuple[int, int]]:
-    """Pairs of uses that must stay in one buffer. A use is an index into `views`.
-
-    A read joins the writes that fill it, and a result in place joins its operand. What one DMA
-    moves must stay adjacent, so those views join too.
-    """
-    writers: defaultdict[str, RangeMap[int]] = defaultdict(RangeMap)
-    uses = iter(range(len(views)))
-    for step in steps:
-        reads, writes = [], []
-        for view, use in zip(step.reads, uses, strict=False):
-            if view.tensor in names:
-                reads.append(use)
-                for _, _, writer in writers[view.tensor].overlapping(*p.span_of(view)):
-                    yield use, writer
-        for view, use in zip(step.writes, uses, strict=False):
-            if view.tensor in names:
-                writes.append(use)
-                writers[view.tensor].assign(*p.span_of(view), use)
-                for read in reads:
-                    if overlap(views[read], view):
-                        yield use, read
-        if len(step.reads) > 1 and isinstance(step, p.Transfer):
-            yield from (*pairwise(reads), *pairwise(writes))
+def _moved_together(program: Sequence[p.Instruction], uses: Uses) -> Array:
+    """Rows of two uses on one side of one DMA, which must stay adjacent."""
+    (pairs,) = ((np.diff(uses.position) == 0) & ~np.diff(uses.is_write)).nonzero()
+    steps = (program[at] for at in uses.position[pairs].tolist())
+    first = pairs[np.array([isinstance(step, p.Transfer) for step in steps], bool)]
+    return np.column_stack([first, first + 1])
 
 
 def connected_groups(starts: Iterable[N], links: Iterable[tuple[N, N]]) -> Iterator[list[N]]:
@@ -252,30 +253,12 @@ class Holdings:
 
 def dependencies(program: Sequence[p.Instruction]) -> list[list[int]]:
     """Per position, the steps that wrote what it reads, or used what it overwrites."""
-    steps = [(at, step) for at, step in enumerate(program) if isinstance(step, p.Step)]
-    last_write = {view.tensor: at for at, step in steps for view in step.writes}
-    writers: defaultdict[str, RangeMap[int]] = defaultdict(RangeMap)
-    # The readers since the last write, as a linked list: (position, earlier readers) or None.
-    readers: defaultdict[str, RangeMap[Any]] = defaultdict(RangeMap)
-    found: list[list[int]] = [[] for _ in program]
-    for position, step in steps:
-        earlier: set[int] = set()
-        for view in step.reads + step.writes:
-            earlier.update(at for *_, at in writers[view.tensor].overlapping(*p.span_of(view)))
-        for view in step.reads:
-            if position < last_write.get(view.tensor, -1):
-                for low, high, others in readers[view.tensor].covering(*p.span_of(view), None):
-                    readers[view.tensor].assign(low, high, (position, others))
-        for view in step.writes:
-            writers[view.tensor].assign(*p.span_of(view), position)
-            if view.tensor in readers:
-                for *_, link in readers[view.tensor].overlapping(*p.span_of(view)):
-                    while link:
-                        earlier.add(link[0])
-                        link = link[1]
-                readers[view.tensor].assign(*p.span_of(view), None)
-        found[position] = sorted(earlier - {position})
-    return found
+    uses, _ = Uses.of(program)
+    later, earlier = (uses.position[side] for side in uses.meetings)
+    pairs = np.unique((later * len(program) + earlier)[later != earlier])
+    later, earlier = np.divmod(pairs, max(len(program), 1))
+    edges, needs = np.searchsorted(later, np.arange(len(program) + 1)).tolist(), earlier.tolist()
+    return [needs[first:stop] for first, stop in pairwise(edges)]
 
 
 def just_in_time(program: Sequence[p.Instruction], order: Iterable[int]) -> Iterator[list[int]]:

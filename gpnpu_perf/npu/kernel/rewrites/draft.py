@@ -42,9 +42,12 @@ def drafting(kernel: Kernel, machine: Machine | None, action: str) -> Iterator["
         raise RewriteError(f"cannot {action} in '{kernel.name}': {error}") from None
 
 
+_unrolled = once_per_kernel(unrolled_program)
+
+
 @once_per_kernel
 def _dataflow_of(kernel: Kernel) -> Dataflow:
-    program = unrolled_program(kernel)
+    program = _unrolled(kernel)
     return separated(Dataflow(kernel.tensor_named, program, range(len(program))))
 
 
@@ -56,8 +59,7 @@ class Draft:
             raise RewriteError(f"it has a hazard already. {hazards[0]}")
         self.machine, self._original = machine, kernel
         self.tensors = dict(kernel.tensor_named)
-        self.program = unrolled_program(kernel)
-        self.index = Index(self.program)
+        self.program = list(_unrolled(kernel))
         self._free_flows = count(len(self.program) + 1)
         self._separate: set[str] = set()  # tensors that are known to be one buffer
         self._unplaced: list[str] = []
@@ -69,6 +71,10 @@ class Draft:
     def flow(self) -> Dataflow:
         """The original kernel, with every on-chip buffer separate."""
         return _dataflow_of(self._original)
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(_unrolled(self._original))
 
     @cached_property
     def users(self) -> dict[str, list[int]]:
@@ -147,11 +153,11 @@ class Draft:
         for step in flow.program:
             if isinstance(step, p.Transfer):
                 step = replace(step, mode="buffered") if p.is_no_wait(step) else step
-                step = replace(step, flow=len(program) + 1)
-            if not isinstance(step, p.Wait | p.Barrier):
-                program.append(
-                    replace(step, after=(UNISSUED,)) if isinstance(step, p.Step) else step
-                )
+                program.append(replace(step, flow=len(program) + 1, after=(UNISSUED,)))
+            elif not isinstance(step, p.Step):
+                program.append(step)
+            elif not isinstance(step, (p.Wait, p.Barrier)):
+                program.append(replace(step, after=(UNISSUED,)))
         return self._proved(flow.tensors | placed, with_stale_waits_renewed(program))
 
     def finish_unproved(self, tensors: dict[str, p.Tensor], program: list[p.Instruction]) -> Kernel:

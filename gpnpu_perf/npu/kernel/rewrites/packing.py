@@ -133,7 +133,8 @@ class _Packer:
 
     def _unpacking_for(self, step: p.Step) -> Iterator[p.Compute]:
         for view in step.reads + step.writes:
-            for unpack in dict.fromkeys(self._waiting.get(view.tensor, ())):
+            waiting = self._waiting.get(view.tensor)
+            for unpack in dict.fromkeys(waiting) if waiting else ():
                 if any(overlap(view, target) for target in unpack.writes):
                     for target in unpack.writes:
                         self._waiting[target.tensor].remove(unpack)

@@ -3,9 +3,9 @@
 An edit moves only the buffers that it made live longer. A new dataflow has all of them packed.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from heapq import heappop, heappush
 from itertools import chain, pairwise
 
 import numpy as np
@@ -161,22 +161,31 @@ class Allocator:
         self.placed: dict[str, int] = {}
         self._number = {name: number for number, name in enumerate(packing.names)}
         self._nbytes, self._address = packing.nbytes, packing.address.copy()
-        # A buffer's bytes are taken from this position on (0 once it is placed) until this cycle.
-        self._taken_from, self._dies = packing.born.copy(), packing.dies.tolist()
-        self._taken_until = np.full(len(packing.names), _IN_USE)
+        # Buffers are numbered by first use, so those that start by a position are the lowest.
+        self._born_by_its_death = np.searchsorted(packing.born, packing.dies, "right").tolist()
         self._last_end = [0] * len(packing.names)
-        self._uses_left = Counter(
-            view.tensor for _, step in flow.steps() for view in step.reads + step.writes
-        )
+        self._uses_left = flow.use_counts.copy()
+        # A buffer's bytes are taken until this cycle. No search is for a cycle that has passed,
+        # so only the placed buffers that may still be taken, and the next reserved ones, count.
+        self._taken_until = np.full(len(packing.names), _IN_USE)
+        self._is_placed = np.zeros(len(packing.names), bool)
+        self._first_unplaced = 0
+        self._taken: set[int] = set()
+        self._draining: list[tuple[int, int, int, int]] = []  # a heap of until, low, high, number
+
+    def advance_to(self, cycle: int) -> None:
+        while self._draining and self._draining[0][0] <= cycle:
+            self._taken.remove(heappop(self._draining)[3])
 
     def find(self, names: Collection[str], nbytes: int, cycle: int) -> int | None:
         """The lowest address at which a row of buffers has room from a cycle to its last use."""
-        row = [self._number[name] for name in names]
-        taken = (self._taken_from <= max(self._dies[one] for one in row)) & (
-            self._taken_until > cycle
+        row, first = [self._number[name] for name in names], self._first_unplaced
+        is_reserved = ~self._is_placed[first : max(self._born_by_its_death[one] for one in row)]
+        is_reserved[[one - first for one in row]] = False
+        placed = np.fromiter(self._taken, np.int64)
+        others = np.append(
+            placed[self._taken_until[placed] > cycle], first + is_reserved.nonzero()[0]
         )
-        taken[row] = False
-        (others,) = taken.nonzero()
         address = lowest_gap(nbytes, self._address[others], self._nbytes[others])
         return address if address + nbytes <= self.size else None
 
@@ -185,21 +194,24 @@ class Allocator:
 
     def free_at(self, address: int, nbytes: int, cycle: int) -> int:
         """The cycle, from the given one, at which the last users of some bytes are complete."""
-        until = self._taken_until
-        (moving,) = ((until > cycle) & (until != _IN_USE)).nonzero()
-        starts = self._address[moving]
-        inside = (starts < address + nbytes) & (address < starts + self._nbytes[moving])
-        return int(until[moving[inside]].max(initial=cycle))
+        for until, low, high, _ in self._draining:
+            if until > cycle and low < address + nbytes and address < high:
+                cycle = until
+        return cycle
 
     def place(self, name: str, address: int) -> None:
         number = self._number[name]
         self.placed[name] = self._address[number] = address
-        self._taken_from[number] = 0
+        self._is_placed[number] = True
+        self._taken.add(number)
+        while self._first_unplaced < len(self._number) and self._is_placed[self._first_unplaced]:
+            self._first_unplaced += 1
 
     def use(self, name: str, end: int) -> None:
         """A step that uses the buffer is issued. After the last, its bytes may be given out."""
         number = self._number[name]
-        self._last_end[number] = max(self._last_end[number], end)
+        end = self._last_end[number] = max(self._last_end[number], end)
         self._uses_left[name] -= 1
         if not self._uses_left[name]:
-            self._taken_until[number] = self._last_end[number]
+            self._taken_until[number], low = end, self.placed[name]
+            heappush(self._draining, (end, low, low + int(self._nbytes[number]), number))

@@ -141,6 +141,8 @@ class _ListScheduler:
         self._issued.append((self._flow.positions[position], self._program[position]))
         self._complete(position, window.end)
         self._now, self._pc = window.end, step.pc
+        for memory in self._memories.values():
+            memory.advance_to(self._now)
 
     def _issue_now(self, position: int) -> None:
         """A copy that cannot wait. If it finds no other room, it has its reservation."""
@@ -325,7 +327,11 @@ class _ListScheduler:
         return len(missed) * self._machine.icache_fill_cycles
 
     def _ready(self, position: int) -> float:
-        return max(map(self._ends.__getitem__, self._needs[position]), default=0)
+        ready: float = 0
+        for needed in self._needs[position]:
+            if self._ends[needed] > ready:
+                ready = self._ends[needed]
+        return ready
 
     def _earliest_start(self, position: int) -> float:
         ready = max(self._ready(position), self._now) + self._times.latency[position]

@@ -1,37 +1,53 @@
 """The dependencies and barriers that an edited program needs."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import cast
 
+import numpy as np
 from msgspec.structs import replace
 
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.kernel import program as p
 from gpnpu_perf.npu.kernel.check.hazards import Conflict, conflicts_of
 from gpnpu_perf.npu.kernel.model import Kernel
-from gpnpu_perf.npu.kernel.ranges import FlowTracker
+from gpnpu_perf.npu.kernel.stream import QUEUES, Stream
+from gpnpu_perf.npu.kernel.uses import Uses
 
 _RACES = ("unordered_read", "overwritten_in_flight", "stream_during_all_to_all")
 
 
 def with_stale_waits_renewed(program: Sequence[p.Instruction]) -> list[p.Instruction]:
     """A step that waits for a DMA that is gone waits instead for those that fill its operands."""
-    stale = _stale_steps(program)
-    watched = {view.tensor for step in stale.values() for view in step.reads + step.writes}
-    tracker, issued, renewed = FlowTracker(), {0}, []
-    for position, step in enumerate(program):
-        if isinstance(step, p.Step):
-            if position in stale:
-                needed = tracker.needed_by(type(step), step.reads, step.writes)
-                after = {*needed, *issued.intersection(step.after)}
-                step = replace(step, after=tuple(sorted(after)))
-            if isinstance(step, p.Transfer):
-                issued.add(step.flow)
-            if position in stale or any(v.tensor in watched for v in step.reads + step.writes):
-                tracker.record(step)
-        renewed.append(step)
+    renewed, stale = list(program), _stale_steps(program)
+    needed = _flows_needed(program) if stale else {}
+    for position, kept in stale.items():
+        after = tuple(sorted({*needed.get(position, ()), *kept}))
+        renewed[position] = replace(cast(p.Compute, program[position]), after=after)
     return renewed
+
+
+def _flows_needed(program: Sequence[p.Instruction]) -> dict[int, list[int]]:
+    """Per position, the DMAs that fill what it reads, or may still use what it overwrites.
+
+    Queues are in order. So a DMA does not wait for its own queue's earlier uses of its target, and
+    the last reader on each queue stands for the others.
+    """
+    uses, stream = Uses.of(program)[0], Stream.of(program)
+    flow = stream.per_step(lambda one: 0 if p.is_no_wait(one) else getattr(one, "flow", 0))
+    later, earlier = uses.meetings
+    step, dma = uses.position[later], uses.position[earlier]
+    is_other_queue = stream.queue[step] != stream.queue[dma]
+    counts = (flow[dma] > 0) & (step != dma) & (is_other_queue | ~uses.is_write[later])
+    (fills,) = (counts & uses.is_write[earlier]).nonzero()
+    (reads,) = (counts & ~uses.is_write[earlier] & (stream.blocks[dma] == 0)).nonzero()
+    reads = reads[np.argsort(-dma[reads])]
+    queues = later[reads] * len(QUEUES) + stream.queue[dma[reads]]
+    rows = np.append(fills, reads[np.unique(queues, return_index=True)[1]])
+    needed = defaultdict(list)
+    for position, awaited in zip(step[rows].tolist(), flow[dma[rows]].tolist(), strict=True):
+        needed[position].append(awaited)
+    return needed
 
 
 def without_races(kernel: Kernel, machine: Machine) -> Kernel:
@@ -44,7 +60,7 @@ def without_races(kernel: Kernel, machine: Machine) -> Kernel:
         program = tuple(_with_races_ordered(kernel.program, conflicts))
         if program == kernel.program:
             break
-        kernel = dataclasses.replace(kernel, program=program)
+        kernel = kernel.with_more_waits(program)
     return kernel
 
 
@@ -70,12 +86,12 @@ def _with_races_ordered(
     return ordered
 
 
-def _stale_steps(program: Sequence[p.Instruction]) -> dict[int, p.Step]:
-    issued = {0}
-    stale: dict[int, p.Step] = {}
+def _stale_steps(program: Sequence[p.Instruction]) -> dict[int, set[int]]:
+    """Their positions, and those of their waits that still hold."""
+    issued, stale = {0}, {}
     for position, step in enumerate(program):
         if isinstance(step, p.Step) and not issued.issuperset(step.after):
-            stale[position] = step
+            stale[position] = issued.intersection(step.after)
         if isinstance(step, p.Transfer):
             issued.add(step.flow)
     return stale

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from gpnpu_perf.common.errors import listed
 from gpnpu_perf.npu.kernel import Kernel
 from gpnpu_perf.npu.kernel import program as p
+from gpnpu_perf.npu.kernel.check.findings import once_per_kernel
 from gpnpu_perf.npu.optimize.simulated import Opening, Simulated, Stall
 from gpnpu_perf.trace.graph.in_order import WaitKind
 
@@ -68,8 +69,9 @@ def total(stalls: Iterable[Stall]) -> int:
     return sum(stall.end - stall.start for stall in stalls)
 
 
+@once_per_kernel
 def stalls_by_holder(now: Simulated, *kinds: type) -> dict[int, list[Stall]]:
-    """The waits for copies of these kinds."""
+    """The waits for copies of these kinds. Callers share the result."""
     found: dict[int, list[Stall]] = {}
     for stall in now.stalls:
         if stall.kind != WaitKind.FETCH and isinstance(now.program[stall.holder], kinds):

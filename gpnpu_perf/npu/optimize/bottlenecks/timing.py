@@ -6,6 +6,7 @@ from functools import cache
 from itertools import pairwise
 
 from gpnpu_perf.npu.kernel import program as p
+from gpnpu_perf.npu.kernel.check.findings import once_per_kernel
 from gpnpu_perf.npu.kernel.rewrites import (
     coalesce_copies,
     double_buffer,
@@ -70,6 +71,7 @@ def _chains(now: Simulated, kind: type[p.Transfer]) -> list[list[int]]:
     return chains
 
 
+@once_per_kernel
 def _chain_of_each(now: Simulated) -> dict[int, list[int]]:
     """The core may wait for every copy of a chain, but only its start and its end can move.
 
