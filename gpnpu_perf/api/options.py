@@ -207,9 +207,9 @@ class Options:
             load_machine(target, **settings)  # a mistake is refused even where it has no effect
         return ReadOptions(target=target, settings=settings, **reading)
 
-    def inputs(self) -> InputOptions:
+    def inputs(self, *, for_duckdb: bool = True) -> InputOptions:
         model, deployment = self.model(), self.take(Cores)
-        return InputOptions(self.reading(), model, deployment)
+        return InputOptions(self.reading(), model, deployment, for_duckdb)
 
 
 def session_on(
@@ -223,4 +223,5 @@ def session_on(
             "--trace-processor has no effect, since the engine is DuckDB. "
             "Add --engine trace_processor"
         )
-    return open_session(traces, options.inputs(), engine, binary, **wanted)
+    inputs = options.inputs(for_duckdb=engine != "trace_processor")
+    return open_session(traces, inputs, engine, binary, **wanted)

@@ -36,7 +36,7 @@ def read_trace(trace: TraceLike, **options: Unpack[Inputs]) -> Timeline:
     `lanes` is a lanes file. `machine` and its settings give the peaks that a capture lacks.
     `peak_flops`, such as "989TFLOPS", replaces a GPU's published peaks.
     """
-    return one_run(trace, Options(options).inputs(), join="nothing")
+    return one_run(trace, Options(options).inputs(for_duckdb=False), join="nothing")
 
 
 def read_job(*traces: Traces, **options: Unpack[Inputs]) -> Timeline:
@@ -44,7 +44,7 @@ def read_job(*traces: Traces, **options: Unpack[Inputs]) -> Timeline:
 
     Give their files, or a folder, glob or archive of them.
     """
-    return one_run(traces, Options(options).inputs())
+    return one_run(traces, Options(options).inputs(for_duckdb=False))
 
 
 @keeping_inputs()

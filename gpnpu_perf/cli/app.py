@@ -15,7 +15,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from gpnpu_perf.cli.output import BAD_INPUT, INTERRUPTED, JsonMessages, emit, say
+from gpnpu_perf.cli.output import BAD_INPUT, INTERRUPTED, JsonMessages, emit, exit_on_signal, say
 from gpnpu_perf.cli.parsing import Command, Group
 from gpnpu_perf.common.errors import GpnpuError, log
 from gpnpu_perf.common.files import keeping_inputs
@@ -66,6 +66,8 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     _reuse_memory()
     signal.signal(signal.SIGTERM, _interrupt)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # no nohup
+        signal.signal(signal.SIGHUP, exit_on_signal)
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # saved results must not depend on the locale
     # Searching modules for garbage, while importing and at exit, would take a fifth of a query.

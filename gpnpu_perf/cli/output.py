@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
-from typing import Any, TextIO
+from typing import Any, NoReturn, TextIO
 
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.common.progress import without_progress
@@ -23,6 +23,11 @@ from gpnpu_perf.render.text import (
 CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 PIPE_CLOSED = 141  # what a shell reports for a program that SIGPIPE ended
 _LEVELS = {"note": "note", "error": "error", "failed": "error"}  # by a message's first word
+
+
+def exit_on_signal(number: int, _: object) -> NoReturn:
+    """Unlike the signal's default, this removes temporary files and stops trace_processor."""
+    raise SystemExit(128 + number)
 
 
 def say(message: str) -> None:

@@ -22,6 +22,7 @@ from gpnpu_perf.cli.flags import (
 from gpnpu_perf.cli.output import (
     BAD_INPUT,
     emit,
+    exit_on_signal,
     show_rows,
     terminal_width,
 )
@@ -126,7 +127,7 @@ def shell_command(
     with closing(session_on(traces, given)) as session:
         at_terminal = sys.stdin.isatty()
         if at_terminal:  # the prompt outlives an interrupt, and must not outlive this signal
-            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            signal.signal(signal.SIGTERM, exit_on_signal)
         prompt = Prompt(session, form)
         prompt.limit_to(part)
         prompt.run()

@@ -56,6 +56,7 @@ class InputOptions:
     reading: ReadOptions = field(default_factory=ReadOptions)  # its machine runs the kernels too
     model: dict[str, Any] = field(default_factory=dict)  # keywords of `load_kernel`
     deployment: dict[str, Any] = field(default_factory=dict)  # keywords of `Deployment`
+    is_for_duckdb: bool = False  # which then loads while the traces are read
 
 
 def resolved(
@@ -70,6 +71,10 @@ def resolved(
     every = [*flattened(beside)] or arguments
     kernels = list(filter(_is_kernel, every))
     _require_scripts_meant(kernels, len(every))
+    if options.is_for_duckdb and not kernels:  # a script's folder must not get in its imports' way
+        from gpnpu_perf.sql.duck.connecting import connect_ahead
+
+        connect_ahead()
     if not kernels and (options.model or options.deployment):
         names = ", ".join([*options.model, *options.deployment])
         notify(f"{names} can have no effect, since no kernel or model was given")

@@ -2,6 +2,5 @@
 
 from gpnpu_perf.trace.dialects import ReadOptions
 from gpnpu_perf.trace.reading import read_trace
-from gpnpu_perf.trace.writing import write_trace
 
-__all__ = ["ReadOptions", "read_trace", "write_trace"]
+__all__ = ["ReadOptions", "read_trace"]

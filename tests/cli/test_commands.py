@@ -49,6 +49,21 @@ def test_analyze_fits_80_columns_and_names_the_longest_wait(cli, trace_of, monke
     assert "load fc.weights" in screen
 
 
+def test_duckdb_does_not_hold_up_the_reading():
+    script = """
+import sys, threading
+from gpnpu_perf.cli.app import run
+def note(event, arguments):
+    if event == "import" and arguments[0] == "duckdb":
+        print(threading.current_thread() is threading.main_thread())
+sys.addaudithook(note)
+run(["query", "gaps", "missing.pb"])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["False"]
+    assert done.stderr == "error: missing.pb: no such file. Check the path.\n"
+
+
 def test_a_query_imports_nothing_slow_that_it_does_not_use(trace_of):
     command = [sys.executable, "-X", "importtime", "-m", "gpnpu_perf", "query", "gaps", trace_of()]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stderr

@@ -7,6 +7,7 @@ import json
 import os
 import pty
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -125,6 +126,25 @@ def test_a_long_read_shows_progress_on_a_terminal_and_stops_on_ctrl_c(tmp_path):
     assert process.wait(timeout=60) == 130
     assert b"Reading endless.json" in shown
     assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.thorough
+def test_a_closed_terminal_leaves_no_temporary_folder(tmp_path, trace_of):
+    archive = shutil.make_archive(tmp_path / "run", "zip", trace_of().parent, trace_of().name)
+    (temporary := tmp_path / "tmp").mkdir()
+    with subprocess.Popen(
+        [*COMMAND, "shell", archive],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"TMPDIR": str(temporary)},
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # even under nohup
+    ) as process:
+        os.write(process.stdin.fileno(), b"SELECT 1;\n")
+        assert process.stdout.readline()
+        assert list(temporary.iterdir())
+        process.send_signal(signal.SIGHUP)
+        assert process.wait(timeout=60) == 128 + signal.SIGHUP
+    assert not list(temporary.iterdir())
 
 
 def nested_annotations():

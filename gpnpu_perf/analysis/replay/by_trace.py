@@ -36,6 +36,7 @@ from gpnpu_perf.analysis.replay.kernel.prediction import (
 from gpnpu_perf.analysis.replay.kernel.recorded import is_gpnpu, require_whole_program
 from gpnpu_perf.analysis.sessions import session_over
 from gpnpu_perf.common.errors import GpnpuError, notify
+from gpnpu_perf.common.progress import progress
 from gpnpu_perf.sql.session import Session, no_roles_message
 from gpnpu_perf.sql.tables.window import Part
 from gpnpu_perf.trace.capture.engines import has_engines
@@ -54,6 +55,7 @@ _WITH_A_HOST = (
 _WITH_NO_HOST = (device_findings.exposed_transfers, device_findings.idle_time)
 
 
+@progress("Replaying")
 def prediction_for(
     timeline: Timeline, changes: Changes, part: Part, *, machine_is_stated: bool
 ) -> Prediction | CapturePrediction:
@@ -139,6 +141,7 @@ def _asked_for(
     return list(asked.values()), tuple(notes)
 
 
+@progress("Replaying")
 def advice_for(timeline: Timeline, part: Part, limit: int) -> Advice:
     """What is found in `part`. The savings are those of the whole run."""
     if not isinstance(limit, int) or limit < 1:

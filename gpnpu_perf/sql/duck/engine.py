@@ -4,15 +4,12 @@ import copy
 import json
 import os
 import re
-import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
-from typing import Any
 
 import duckdb
 import numpy as np
@@ -21,6 +18,7 @@ import pyarrow as pa
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.common.files import require_unread
 from gpnpu_perf.sql.duck import builtins
+from gpnpu_perf.sql.duck.connecting import connecting, quiet
 from gpnpu_perf.sql.lang import mistakes, text, tokens
 from gpnpu_perf.sql.lang.mistakes import NameKind, SqlError, Unknown
 from gpnpu_perf.sql.lang.tokens import names, statements
@@ -57,9 +55,7 @@ class DuckDbEngine:
         self._state = traces.refresh()  # first, so that the tables are those of this state
         self._traces, self._tables = traces, traces.tables()
         # Connecting takes 20 ms without the GIL, so the first query is planned meanwhile.
-        thread = ThreadPoolExecutor(1)
-        self._connecting = thread.submit(_connect)
-        thread.shutdown(wait=False)
+        self._connecting = connecting()
         trace = ", trace" if traces.several else ""
         templates = planner.sql_files(planner.FOLDER / "duckdb")
         self._views = {name: sql.format(trace=trace) for name, sql in templates.items()}
@@ -74,7 +70,7 @@ class DuckDbEngine:
         """Another on the same tables, for a query at the same time."""
         other = copy.copy(self)
         other._defined, other._connecting = {}, Future()
-        other._connecting.set_result(_quiet(self.connection.cursor()))
+        other._connecting.set_result(quiet(self.connection.cursor()))
         return other
 
     def run(
@@ -232,25 +228,6 @@ class DuckDbEngine:
             "extract_arg" if has_text else "extract_arg_real" if has_reals else "extract_arg_int"
         )
         return f"{macro}({arg_set}, {text.literal(f'debug.{key}')})"
-
-
-def _connect() -> duckdb.DuckDBPyConnection:
-    # DuckDB makes this folder only if memory runs short. Its default is the working folder.
-    spill = Path(tempfile.gettempdir(), f"gpnpu-perf-{os.urandom(8).hex()}")
-    config: dict[str, Any] = {
-        "autoinstall_known_extensions": False,
-        # Otherwise an unknown table's name would find a Python variable of that name.
-        "python_enable_replacements": False,
-        "errors_as_json": True,  # which have positions
-        "temp_directory": str(spill),
-    }
-    return _quiet(duckdb.connect(config=config))
-
-
-def _quiet(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
-    with suppress(duckdb.InvalidInputException):  # Jupyter without ipywidgets has no bar
-        connection.execute("SET enable_progress_bar = false")
-    return connection
 
 
 def _with_plain_numbers(rows: pa.Table, types: list[str]) -> pa.Table:

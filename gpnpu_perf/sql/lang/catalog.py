@@ -17,6 +17,8 @@ from gpnpu_perf.sql.lang.tokens import tokens
 _PACKAGE = Path(__file__).parents[2]
 # A wheel has the folder inside the package, and a checkout beside it.
 _FOLDER = _PACKAGE / "queries" if (_PACKAGE / "queries").is_dir() else _PACKAGE.parent / "queries"
+# It spares `tokens`, which would load DuckDB before the trace is read, and not meanwhile.
+_OPENS_WITH_A_WORD = re.compile(r"(\s|--.*\n)*+[A-Za-z]")
 _PARAMETER = re.compile(r"param (\w+) = ('[^']*'|[^:\s]+)(?: \(([\w|]+)\))?: (.*)")
 _COLUMN = re.compile(r"column (\w+)(?: \((time|share)\))?: (.*)")
 
@@ -82,7 +84,7 @@ class Query:
 
 
 def parse(name: str, sql: str) -> Query:
-    if not tokens(sql):
+    if not _OPENS_WITH_A_WORD.match(sql) and not tokens(sql):
         raise GpnpuError(f"{name}: it holds no statement. Write a SELECT in it.")
     entries: list[str] = []
     for comment in takewhile(lambda line: line.startswith("--"), sql.lstrip().splitlines()):

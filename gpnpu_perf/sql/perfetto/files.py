@@ -10,9 +10,9 @@ from typing import Any
 from gpnpu_perf.common.errors import notify
 from gpnpu_perf.common.files import atomic_output, open_input
 from gpnpu_perf.sql.tables.trace_set import TraceSet
-from gpnpu_perf.trace import write_trace
 from gpnpu_perf.trace.formats.source import Source
 from gpnpu_perf.trace.timeline import Timeline
+from gpnpu_perf.trace.writing import write_trace
 
 _EVENTS = "SELECT (SELECT count(*) FROM slice), (SELECT count(*) FROM counter)"
 _LOSSES = """SELECT name || ': ' || value FROM stats
