@@ -4,9 +4,9 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from gpnpu_perf.analysis.job import OF_A_JOB, job_reports
 from gpnpu_perf.analysis.part import ALL, busiest
 from gpnpu_perf.common.shown import Shown
-from gpnpu_perf.inputs.runs import holds_several_ranks
 from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import parse, saved_query
 from gpnpu_perf.sql.tables.schema import NOT_RECORDED, SHARED
@@ -21,9 +21,8 @@ _NO_OP = "(no op)"  # in `idle`, the time between the host's events
 _ALWAYS = ("floor", "regions", "lanes", "overlap", "gaps", "breakdown")
 _OF_ANY_CHIP = ("envelope", "ops", "roofline", "layers", "counters")
 _OF_THE_HOST = ("steps", "host_ops", "idle")
-_OF_A_JOB = ("ranks", "collectives")
 #: The reports that only some traces support.
-FURTHER = (*_OF_ANY_CHIP, *_OF_THE_HOST, "memory", *_OF_A_JOB)
+FURTHER = (*_OF_ANY_CHIP, *_OF_THE_HOST, "memory", *OF_A_JOB)
 # A column per further report, which is not 0 if the trace has what that report needs.
 _SUITS = """SELECT count(module) AS envelope, coalesce(max(hosted), 0) AS ops,
   count(flops + flops_peak) AS roofline,
@@ -79,10 +78,7 @@ def suitable_reports(
         by_annotation = session.run(saved_query("idle"), {"by": "annotation"}, part)
         if _most_idle_in(by_annotation) not in (_NO_OP, None):
             found["idle"] = by_annotation
-    if "ranks" not in without and _is_job(session):  # the others explain this rank's waits
-        of_job = run(_OF_A_JOB, replace(part, core=None))
-        found |= of_job if has_values(of_job["ranks"], "caused_wait") else {}
-    return found
+    return found if "ranks" in without else found | job_reports(session, part)
 
 
 def has_values(result: Result, column: str) -> bool:
@@ -94,15 +90,6 @@ def _most_idle_in(idle: Result) -> str | None:
     """What the host runs for over half of the device's idle time."""
     named = (row for row in idle.records() if row["host_op"] not in (ALL, None))
     return next((row["host_op"] for row in named if row["share"] > 0.5), None)
-
-
-def _is_job(session: Session) -> bool:
-    timelines = session.traces.loose
-    if len(timelines) == 1:
-        return holds_several_ranks(timelines[0])
-    from gpnpu_perf.trace.capture.job.runs import runs_among
-
-    return len(runs_among(timelines)) == 1
 
 
 @dataclass(frozen=True)
@@ -127,7 +114,9 @@ class Summary:
         own = {n: [row for row in all_ if _core(row) == _core(lead)] for n, all_ in rows.items()}
         others = [floor for floor in cores if floor is not lead]
         shared = (row for row in rows["floor"] if _core(row) == (lead.get("trace"), SHARED))
-        return Summary(own, others, rows.get("ranks", []), next(shared, None))
+        ranks = rows.get("ranks", [])
+        is_one_job = len({rank.get("trace") for rank in ranks}) == 1
+        return Summary(own, others, ranks if is_one_job else [], next(shared, None))
 
     @property
     def floor(self) -> Record:

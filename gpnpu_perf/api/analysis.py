@@ -68,7 +68,7 @@ def analysis_rows(trace: Traces, options: Options) -> dict[str, Result]:
 def overview(trace: Traces, options: Options) -> Overview | None:
     """What the screen of `analyze` shows."""
     part = options.part()
-    with analysing(session_on(trace, options, "duckdb", newest_run=True)) as session:
+    with analysing(session_on(trace, options, "duckdb", newest_run=True, about=part)) as session:
         return overview_of(session, part)
 
 
@@ -123,7 +123,7 @@ def advise(
     from gpnpu_perf.analysis.replay.path_lane import with_path_lane
 
     given, paths = Options(options), planned_traces(output)
-    part, timeline = given.part(), one_run(trace, given.inputs())
+    timeline = one_run(trace, given.inputs(), about=(part := given.part()))
     if paths:
         write_traces(with_path_lane(timeline), paths)
     return advice_for(timeline, part, limit)
@@ -171,7 +171,7 @@ def whatif(
     given, paths = Options(options), planned_traces(output)
     part = given.part()
     as_traced = given.take(Reading) | given.model() | given.take(Cores) | {"machine": traced_on}
-    timeline = one_run(trace, Options(as_traced).inputs())
+    timeline = one_run(trace, Options(as_traced).inputs(), about=part)
     edits = (scale or {}, listed(remove), graph, earlier or {}, split or {})
     kinds = list(map(str, listed(fix)))
     changes = Changes(*edits, machine, given.settings(), kinds, pack or {}, unpack_cycles)
@@ -201,7 +201,7 @@ def plot(
     given = Options(options)
     require_picture_name(output)
     plan_outputs(output)
-    part, timelines = given.part(), runs_of(traces, given.inputs())
+    timelines = runs_of(traces, given.inputs(), part := given.part())
     import_extra("matplotlib", "plot", "drawing a trace")
     from gpnpu_perf.render.plot.drawing import draw
 
@@ -230,7 +230,7 @@ def report(
     if output is not None:
         require_page_name(output)
         plan_outputs(output)
-    part, timelines = given.part(), runs_of(traces, given.inputs())
+    timelines = runs_of(traces, given.inputs(), part := given.part())
     html = report_page(timelines, part, ui)
     if output is not None:
         write_text(output, html)
@@ -258,5 +258,5 @@ def open_trace(
     given = Options(options)
     origin_of(ui)
     require_one_view(part := given.part(), finding)
-    landing = landing_of(one_run(trace, given.inputs()), part, finding, plain=plain)
+    landing = landing_of(one_run(trace, given.inputs(), about=part), part, finding, plain=plain)
     show_in_ui(landing, ui, browser=browser, timeout=timeout)

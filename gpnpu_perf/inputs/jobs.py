@@ -153,9 +153,10 @@ def _few_of(
     names = list(dict.fromkeys(chain(wanted, trace_of.values())))[:FEW_TRACES]
     numbers = sorted({core.rank or 0 for core in job.cores if trace_of[core.name] in names})
     note = (
-        f"ranks {listed(map(str, numbers), FEW_TRACES)} stand for all "
-        f"{len({core.rank for core in job.cores}):,} in all but `ranks` and `collectives`. They "
-        "include those that the others wait for most. The rest may make a saving smaller"
+        f"of its {len({core.rank for core in job.cores}):,} ranks, only "
+        f"{listed(map(str, numbers), FEW_TRACES)} are read in full, among them those that the "
+        "others wait for most. The rest count in `ranks` and `collectives`, and may make a saving "
+        "smaller"
     )
     notify(f"{alignment.name}: {note}")
     whole = WholeJob(replace(alignment, notes=[*alignment.notes, note]), report)

@@ -87,6 +87,15 @@ class _SessionOnAStore(_SessionWithJob):
         super().__init__(traces, engine, binary)
         self._stored = cast("Stored", traces.stored)
         self._is_on_disk = self.engine_name == "duckdb" and not traces.loose
+        self._serves_only_ours = False
+
+    def share_work(self) -> None:
+        self._serves_only_ours = True
+        if not self._needs_batches():
+            super().share_work()
+
+    def _needs_batches(self) -> bool:
+        return self._is_on_disk and self._stored.may_hold_jobs and len(self._stored.batches()) > 1
 
     def run(
         self,
@@ -103,7 +112,7 @@ class _SessionOnAStore(_SessionWithJob):
                     raise
 
     def _run_apart(self, query: Query, params: Parameters, part: Part) -> Result:
-        if self._is_on_disk and is_saved(query) and len(self._stored.batches()) > 1:
+        if (self._serves_only_ours or is_saved(query)) and self._needs_batches():
             from gpnpu_perf.store.sessions import BatchedSession
 
             return BatchedSession(self._stored).run(query, params, part)

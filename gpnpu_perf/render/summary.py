@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from gpnpu_perf.analysis.job import run_of
 from gpnpu_perf.analysis.overview import Overview
 from gpnpu_perf.analysis.part import ALL
 from gpnpu_perf.analysis.summary import Record
@@ -332,11 +333,14 @@ class Screen:
     def _other_cores(self) -> str:
         if not (others := self.run.other_cores):
             return ""
-        text = "1 more core" if len(others) == 1 else f"{len(others):,} more cores"
+        totals = sorted(core["total"] for core in others)
+        if len(self.run.ranks) > len(others) + 1:  # a large job's other ranks were not read
+            totals = sorted(map(run_of, self.run.ranks))
+            totals.remove(min(totals, key=lambda total: abs(total - self.run.floor["total"])))
+        text = "1 more core" if len(totals) == 1 else f"{len(totals):,} more cores"
         if all(core["compute_floor"] == 0 for core in others):
             text += ", with no compute"
         elif all(core["unit"] == self.unit for core in others):
-            totals = sorted(core["total"] for core in others)
             ends = (time_text(total, self.unit) for total in (totals[0], totals[-1]))
             text += f", of {' to '.join(dict.fromkeys(ends))}"
         traces = {core.get("trace") for core in others} - {self.run.floor.get("trace")}

@@ -88,6 +88,41 @@ def test_other_sql_sees_the_folders_job(job):
 
 
 @pytest.mark.thorough
+def test_commands_say_what_they_say_of_the_folder(job, cli):
+    folder, store, planted = job
+    for command in (["analyze"], ["advise"], ["whatif", "--fix", "straggler"]):
+        of_files, stored = (cli(*command, given).out.split("Next:")[0] for given in job[:2])
+        assert stored == of_files
+    assert f"Rank {planted.straggler} is the straggler" in gp.report(store)
+    of_files, stored = gp.analyze(folder), gp.analyze(store)
+    assert stored.keys() == of_files.keys() >= {"ranks", "collectives"}
+    pd.testing.assert_frame_equal(stored["ranks"], of_files["ranks"])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", ["folder", "store"])
+def test_a_few_ranks_stand_for_a_large_job(job, kind, request, cli, caplog):
+    given, planted = job[kind == "store"], job[2]
+    exact = next(found for found in gp.advise(given) if found.kind == "straggler")
+    of_one = gp.query("idle", job[1], core="rank 10")
+    screen = cli("analyze", given).out
+    request.getfixturevalue("large")
+    found = next(found for found in gp.advise(given) if found.kind == "straggler")
+    assert f"of its {SIZE} ranks, only" in caplog.text
+    assert f"rank {planted.straggler} is the last" in found.evidence
+    assert found.saving == pytest.approx(exact.saving, rel=0.05)
+    assert (found.start_time, found.end_time) == (exact.start_time, exact.end_time)
+    assert len(gp.whatif(given, fix="straggler").timeline.cores) == 4
+    pd.testing.assert_frame_equal(gp.query("idle", job[1], core="rank 10"), of_one)
+    assert f"last of {SIZE} at" in gp.report(given)
+
+    def without_savings(text):
+        return re.sub(r"(saves|costs the job) [^A-Z]*", "", " ".join(text.split()))
+
+    assert without_savings(cli("analyze", given).out) == without_savings(screen)
+
+
+@pytest.mark.thorough
 def test_reports_in_batches_are_the_same(job, monkeypatch):
     asked = [(name, {}) for name in ("floor", "steps", "ops", "gaps")] + [("idle", {"step": 2})]
     with gp.connect(job[1]) as db:
