@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 
 _MOST_THREADS = 8  # past that, memory or the one thread that joins the results is the limit
 _LEAST_ROWS = 200_000  # over fewer, a pass is as quick as starting a thread
+_BATCH_ROWS = 1 << 15
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _Other = TypeVar("_Other")
@@ -35,6 +36,12 @@ def both(
     """Only one of the two may add to a string pool, or the ids would depend on the race."""
     one, other = side_by_side(lambda work: work(), (first, second), rows)
     return cast(_Result, one), cast(_Other, other)
+
+
+def in_batches(work: Callable[[slice], _Result], rows: int) -> list[_Result]:
+    """Work on so few rows at a time that its temporary columns stay in the processor's cache."""
+    batches = (slice(first, first + _BATCH_ROWS) for first in range(0, rows, _BATCH_ROWS))
+    return side_by_side(work, batches, rows)
 
 
 def stretches(rows: int) -> list[tuple[int, int]]:

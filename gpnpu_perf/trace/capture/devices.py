@@ -12,6 +12,7 @@ from gpnpu_perf.trace.capture.patterns import Regex
 from gpnpu_perf.trace.timeline import (
     UNFINISHED,
     Array,
+    Column,
     Flows,
     Kind,
     Lane,
@@ -129,17 +130,16 @@ class Ids:
     value: Array
 
     def where(self, kept: Array) -> "Ids":
-        return Ids(self.owner[kept], self.value[kept])
+        return self if kept.all() else Ids(self.owner[kept], self.value[kept])
 
 
-def ids_in(timeline: Timeline, key: str) -> Ids:
+def ids_in(column: Column, strings: StringPool) -> Ids:
     """An arg's ids: numbers or words, alone, in a JSON array or in a text such as "3, 0x4"."""
-    column, strings = timeline.args.column(key), timeline.strings
-    is_text = (column.kinds == Kind.TEXT) | (column.kinds == Kind.JSON)
+    if column.kinds.max(initial=0) <= Kind.INT:
+        return Ids(plain := np.flatnonzero(column.present), column.values[plain])
+    is_text = column.are(Kind.TEXT) | column.are(Kind.JSON)
     numbers, is_number = column.numbers(strings)
     plain, written = np.flatnonzero(is_number & ~is_text), np.flatnonzero(is_text)
-    if not len(written):
-        return Ids(plain, numbers[plain])
     texts, text_of = np.unique(column.values[written], return_inverse=True)
     lists = [_TOKEN.findall(strings.get(text).replace("null", "")) for text in texts.tolist()]
     flat = np.array([_id_of(token, strings) for tokens in lists for token in tokens], np.int64)
@@ -156,10 +156,10 @@ def arrows_between(
     Ids may be reused: one means the last slice to begin with it. Producers write 0 or -1 for none.
     """
     source = np.full(len(wanted.owner), -1)
-    for core in (number - 1 for number in present(slices.core[wanted.owner] + 1)):
-        asking = slices.core[wanted.owner] == core
-        on_core = given.where(slices.core[given.owner] == core)
-        source[asking] = latest_with_id(slices, on_core, wanted.where(asking))
+    asked_on, given_on = slices.core[wanted.owner], slices.core[given.owner]
+    for core in (number - 1 for number in present(asked_on + 1)):
+        asking = asked_on == core
+        source[asking] = latest_with_id(slices, given.where(given_on == core), wanted.where(asking))
     if across_cores:
         source[source < 0] = latest_with_id(slices, given, wanted.where(source < 0))
     found = source >= 0

@@ -16,6 +16,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gpnpu_perf.common.threads import in_batches
 from gpnpu_perf.trace.graph.loops.chains import follow_chains
 from gpnpu_perf.trace.graph.loops.clocks import follow_clocks
 from gpnpu_perf.trace.graph.loops.slots import givers_of
@@ -206,10 +207,18 @@ class Holdups:
     @staticmethod
     def of(issue: Array, end: Array, dependencies: Edges, ahead: Array) -> "Holdups":
         dependency = dependencies.last_source(end)
-        ready = np.clip(np.where(dependency != NONE, end[dependency], 0), issue, end)
-        free = np.where(ahead != NONE, end[ahead], 0)
-        held_by = np.where(free > ready, ahead, np.where(ready > issue, dependency, NONE))
-        return Holdups(dependency, ready, np.maximum(ready, free), held_by)
+        ready, earliest, held_by = (np.empty(len(end), np.int64) for _ in range(3))
+
+        def fill(rows: slice) -> None:
+            needed, before, issued = dependency[rows], ahead[rows], issue[rows]
+            np.clip(end[needed] * (needed != NONE), issued, end[rows], out=ready[rows])
+            free = end[before] * (before != NONE)
+            np.maximum(ready[rows], free, out=earliest[rows])
+            by_data = np.where(ready[rows] > issued, needed, NONE)
+            held_by[rows] = np.where(free > ready[rows], before, by_data)
+
+        in_batches(fill, len(end))
+        return Holdups(dependency, ready, earliest, held_by)
 
 
 @dataclass(frozen=True)
@@ -257,7 +266,7 @@ class Stalls:
         last = np.where(is_chain, self.holder, NONE)
         columns = (self.start, self.end, last, end, holdups.held_by, holdups.dependency)
         rows = follow_chains(*(np.ascontiguousarray(c, np.int64).data for c in columns))
-        wait, start, stop, holder, queued = rows.T
-        kind = np.where(queued, WaitKind.IN_ORDER_QUEUE, self.kind[wait])
+        wait, start, stop, holder, queued = rows
+        kind = np.where(queued, int(WaitKind.IN_ORDER_QUEUE), self.kind[wait])
         holder = np.where(is_chain[wait], holder, self.holder[wait])
         return wait, Stalls(start, stop, kind, holder, self.wanted[wait])

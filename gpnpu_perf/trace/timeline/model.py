@@ -41,7 +41,7 @@ class Role(IntEnum):
 
 
 def is_transfer(role: Array) -> Array:
-    return np.asarray((role >= Role.OFF_CHIP_READ) & (role <= Role.COLLECTIVE))
+    return np.asarray((role >= int(Role.OFF_CHIP_READ)) & (role <= int(Role.COLLECTIVE)))
 
 
 @dataclass(frozen=True)
@@ -160,6 +160,18 @@ class Slices:
     def take(self, indices: Array) -> "Slices":
         columns = [getattr(self, column.name) for column in fields(self)]
         return Slices(*side_by_side(lambda column: column[indices], columns, np.size(indices)))
+
+    def take_and_append(self, indices: Array, parts: Sequence["Slices"]) -> "Slices":
+        """`take` and then `concatenate`, with no copy between them."""
+        count = len(indices) + sum(map(len, parts))
+
+        def joined(name: str) -> Array:
+            column = np.empty(count, getattr(self, name).dtype)
+            getattr(self, name).take(indices, out=column[: len(indices)], mode="wrap")  # unbuffered
+            np.concatenate([getattr(part, name) for part in parts], out=column[len(indices) :])
+            return column
+
+        return Slices(*side_by_side(joined, [column.name for column in fields(self)], count))
 
     @staticmethod
     def concatenate(parts: Sequence["Slices"]) -> "Slices":
@@ -310,13 +322,18 @@ class Timeline(Shown):
             parents=None,
         )
 
-    def in_picoseconds(self) -> "Timeline":
-        """A timeline in ns as one in ps, with the digits that its file had below 1 ns."""
-        start, end = self.slices.start * 1000, self.slices.end * 1000
+    def picoseconds(self, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """Starts and ends of a timeline in ns, with the digits that its file had below 1 ns."""
+        start, end = self.slices.start[rows] * 1000, self.slices.end[rows] * 1000
         if self.sub_ns is not None:
-            start, end = start + self.sub_ns[0], end + self.sub_ns[1]
-        start = np.maximum(start, 0)
-        end = np.where(self.slices.end == UNFINISHED, UNFINISHED, np.maximum(end, start))
+            start += self.sub_ns[0][rows]
+            end += self.sub_ns[1][rows]
+        np.maximum(end, np.maximum(start, 0, out=start), out=end)
+        end[self.slices.end[rows] == UNFINISHED] = UNFINISHED
+        return start, end
+
+    def in_picoseconds(self) -> "Timeline":
+        start, end = self.picoseconds()
         slices = replace(self.slices, start=start, end=end)
         return replace(self, slices=slices, unit="ps", ticks_per_second=10**12, sub_ns=None)
 

@@ -148,7 +148,7 @@ def _blamed_stretches(engines: EngineGraph) -> tuple[Array, Array, Array, Array]
     until = until - np.where(resumes & ~is_recent, unexplained[ender], 0)
     last = np.where(resumes, held_by[ender], bearer[ender])
     columns = (since, until, last, graph.end, held_by, held_by)
-    gap, start, end, holder, _ = follow_chains(*(np.ascontiguousarray(c).data for c in columns)).T
+    gap, start, end, holder, _ = follow_chains(*(np.ascontiguousarray(c).data for c in columns))
     blamed_from = (graph.start - engines.latency)[holder]
     start = np.where(by_arrow[holder], start, np.maximum(start, blamed_from))
 

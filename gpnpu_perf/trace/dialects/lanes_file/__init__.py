@@ -208,7 +208,10 @@ def _with_arrows(timeline: Timeline, file: LanesFile) -> Timeline:
         timeline = replace(timeline, notices=notices)
     drawn = [arrows_of(timeline, arrow) for arrow in file.arrows]
     if "id" in file.args:
-        given, wanted = (ids_in(timeline, file.args[meaning]) for meaning in ("id", "after"))
+        given, wanted = (
+            ids_in(timeline.args.column(file.args[meaning]), timeline.strings)
+            for meaning in ("id", "after")
+        )
         slices = timeline.slices  # what a wait is for may begin during it
         waits = (slices.role == Role.BLOCKED) & np.isin(np.arange(len(slices)), wanted.owner)
         slices = replace(slices, start=np.where(waits, slices.end, slices.start))

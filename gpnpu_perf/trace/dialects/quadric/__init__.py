@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
 from gpnpu_perf.common.errors import listed
+from gpnpu_perf.common.threads import side_by_side
 from gpnpu_perf.machine import Machine, load_machine
 from gpnpu_perf.trace.capture import hardware
 from gpnpu_perf.trace.capture.devices import with_notes
@@ -20,15 +22,13 @@ from gpnpu_perf.trace.dialects.quadric.stalls import (
 )
 from gpnpu_perf.trace.dialects.quadric.transfers import (
     Queues,
-    fastest_rate,
+    Sized,
     in_cycles,
-    moving_starts,
     queues_of,
-    reached_rate,
 )
 from gpnpu_perf.trace.graph.gpnpu import with_slack
 from gpnpu_perf.trace.options import ReadOptions
-from gpnpu_perf.trace.timeline import QUADRIC, Array, Column, Role, Timeline
+from gpnpu_perf.trace.timeline import QUADRIC, Array, Column, Role, Timeline, is_transfer
 from gpnpu_perf.trace.timeline.grouping import present
 
 _ROLES = {
@@ -41,6 +41,7 @@ _ROLES = {
     Engine.IFU: Role.FETCH,
     Engine.BLOCKED: Role.BLOCKED,
 }
+_MOVES = (Role.OFF_CHIP_READ, Role.OFF_CHIP_WRITE, Role.ON_CHIP_READ, Role.ON_CHIP_WRITE)
 _COARSE = (
     "a coarse trace counts blocked time as compute, so its overlap, gaps and stalls are unknown. "
     "Record it again at the standard level"
@@ -77,9 +78,9 @@ def assign(timeline: Timeline, options: ReadOptions) -> Timeline:
     if queues.unmatched:
         note = f"dependencies on a flow id that no earlier transfer has: {queues.unmatched:,}"
         timeline = with_notes(timeline, note)
-    read, write = (
-        fastest_rate(timeline, queues, role) for role in (Role.OFF_CHIP_READ, Role.OFF_CHIP_WRITE)
-    )
+    of_role = partial(Sized.of, timeline.slices, queues)
+    sized = dict(zip(_MOVES, side_by_side(of_role, _MOVES, len(engine)), strict=True))
+    read, write = (sized[role].fastest_rate() for role in (Role.OFF_CHIP_READ, Role.OFF_CHIP_WRITE))
     choice = hardware.gpnpu_machine(options, timeline.ticks_per_second, read, write)
     timeline, machine = with_notes(timeline, *choice.notes), choice.machine
     if machine is not None:
@@ -87,24 +88,28 @@ def assign(timeline: Timeline, options: ReadOptions) -> Timeline:
         timeline = replace(timeline, cores=tuple(cores))
     timeline, beside = with_shared_memory(timeline, queues)
     is_stated = hardware.states_off_chip_peak(options)
-    timeline = _with_moving_times(timeline, queues, beside > 0, machine, is_stated)
+    timeline = _with_moving_times(timeline, queues, sized, beside > 0, machine, is_stated)
     timeline = with_slowed_copies(timeline, queues, beside)
+    del sized, beside
     return with_slack(as_ours(timeline, engine, queues, (machine or load_machine()).els_slots))
 
 
 def _with_moving_times(
-    timeline: Timeline, queues: Queues, contended: Array, machine: Machine | None, is_stated: bool
+    timeline: Timeline,
+    queues: Queues,
+    sized: dict[Role, Sized],
+    contended: Array,
+    machine: Machine | None,
+    is_stated: bool,
 ) -> Timeline:
     """Start each transfer where its bytes start to move.
 
     That takes a rate. A peak that no transfer reaches is no measurement: if we assumed it, the
     fastest transfer's rate serves. If the user stated it, it serves, and the transfers are marked.
-    A transfer that is `contended` says nothing of the rate.
     """
-    alone = replace(queues, nbytes=np.where(contended, -1, queues.nbytes))
     rates, marked = _rates(machine) if machine else {}, []
     for role, peak in rates.items():
-        if (reached := reached_rate(timeline, alone, role, peak)) == peak:
+        if (reached := sized[role].reached_rate(peak, contended)) == peak:
             continue
         if is_stated:
             marked.append(role)
@@ -112,7 +117,15 @@ def _with_moving_times(
         rates[role] = reached
         if role == Role.OFF_CHIP_READ:
             timeline = with_notes(timeline, _SLOWER.format(float(reached), float(peak)))
-    slices = replace(timeline.slices, start=moving_starts(timeline, queues, rates))
+    start = np.where(
+        is_transfer(timeline.slices.role), queues.holdups.earliest, timeline.slices.start
+    )
+
+    def delay(role: Role) -> None:
+        start[sized[role].rows] = sized[role].moving_starts(rates[role])
+
+    side_by_side(delay, rates, len(start))
+    slices = replace(timeline.slices, start=start)
     timeline = replace(timeline, slices=slices)
     if not marked:
         return timeline
@@ -125,7 +138,7 @@ def _with_roles(timeline: Timeline, engine: Array) -> Timeline:
     is_dma = (engine == Engine.ELS) | (engine == Engine.PLS)
     direction = names.directions(timeline, is_dma)
     # Each write role directly follows its read role.
-    role[is_dma & (direction == names.STORE)] += Role.OFF_CHIP_WRITE - Role.OFF_CHIP_READ
+    role += direction == names.STORE
     is_coarse = bool((engine == Engine.COARSE).any())
     timeline = replace(produced_by(timeline, QUADRIC), level="coarse" if is_coarse else "standard")
     timeline = timeline.with_roles(role, timeline.slices.core, timeline.cores)

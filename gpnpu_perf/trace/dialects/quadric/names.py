@@ -11,7 +11,7 @@ import numpy as np
 from gpnpu_perf.trace.capture.devices import distinct_names, process_of_slices
 from gpnpu_perf.trace.capture.patterns import Regex, load_patterns
 from gpnpu_perf.trace.timeline import Array, Core, Kind, Process, Timeline
-from gpnpu_perf.trace.timeline.grouping import factorize, factorize_rows, present
+from gpnpu_perf.trace.timeline.grouping import factorize_rows, meanings_of, present
 
 
 class Engine(IntEnum):
@@ -111,13 +111,14 @@ def engines(timeline: Timeline) -> Array:
 
 
 def directions(timeline: Timeline, is_transfer: Array) -> Array:
-    """Per transfer: LOAD, STORE or 0. A lane such as `Load/Store` says nothing."""
+    """Per transfer: LOAD, STORE or 0. Else -1. A lane such as `Load/Store` says nothing."""
     of_lane = [_direction_named(name, alone=True) for name in lane_names(timeline)]
     direction = np.where(is_transfer, np.array(of_lane, np.int8)[timeline.slices.lane], -1)
     args, slices = timeline.args, timeline.slices
     for key in _args_for(timeline, "direction") + _args_for(timeline, "instruction"):
-        if not direction.all():
-            _fill_unknown(direction, timeline, args.column(key).texts(), _direction_named)
+        unknown = np.flatnonzero(direction == 0)
+        texts = args.column(key, unknown).texts()
+        direction[unknown] = meanings_of(timeline, texts, _direction_named, np.int8)
     if not direction.all():
         _fill_from_flags_and_memories(direction, timeline)
     for texts in (slices.name, slices.category):
@@ -200,9 +201,7 @@ def _fill_unknown(
 ) -> None:
     """Where `found` is still 0, put in what the slice's entry of `texts` means."""
     unknown = np.flatnonzero(found == 0)
-    text, examples = factorize(texts[unknown])
-    meant = [meaning_of(timeline.strings.get(at)) for at in texts[unknown[examples]].tolist()]
-    found[unknown] = np.array(meant, np.int8)[text]
+    found[unknown] = meanings_of(timeline, texts[unknown], meaning_of, np.int8)
 
 
 # Which core each slice of a Quadric trace is on: a process, or a number in a lane's name.

@@ -10,8 +10,7 @@ from functools import cache, partial
 import numpy as np
 
 from gpnpu_perf.common.threads import both
-from gpnpu_perf.trace.capture.devices import ids_in
-from gpnpu_perf.trace.dialects.quadric.names import Engine, arg_for
+from gpnpu_perf.trace.dialects.quadric.names import Engine
 from gpnpu_perf.trace.dialects.quadric.stalls import (
     BlockedLane,
     Program,
@@ -27,8 +26,18 @@ from gpnpu_perf.trace.dialects.quadric.stalls import (
 from gpnpu_perf.trace.dialects.quadric.transfers import CYCLE_ARGS, Queues
 from gpnpu_perf.trace.graph.gpnpu import CAUSES, CONTENDED, ON_MACS, causes_of, with_contention
 from gpnpu_perf.trace.graph.in_order import WaitKind
-from gpnpu_perf.trace.timeline import Args, Array, Column, Lane, Role, Slices, Timeline, is_transfer
-from gpnpu_perf.trace.timeline.grouping import factorize
+from gpnpu_perf.trace.timeline import (
+    Args,
+    Array,
+    Column,
+    Flows,
+    Lane,
+    Role,
+    Slices,
+    Timeline,
+    is_transfer,
+)
+from gpnpu_perf.trace.timeline.grouping import factorize, factorize_rows
 
 _INSTRUCTIONS = {
     Role.COMPUTE: "compute",
@@ -54,19 +63,19 @@ _Added = tuple[Slices, Args]
 def as_ours(timeline: Timeline, engine: Array, queues: Queues, slots: int | None) -> Timeline:
     """`timeline` has the moving times of its transfers."""
     slices = timeline.slices
-    blocked, instructions = both(
+    blocked, began_as = both(
         lambda: blocked_lane(slices, queues, slots),
-        lambda: _instructions(timeline, engine),
+        lambda: first_halves(slices, engine, queues.pc),
         len(slices),
     )
-    waits, (pc, began_as) = waits_of(slices, queues, blocked), instructions
-    program = cache(partial(program_of, slices, queues, blocked, waits, began_as, pc))
+    waits = waits_of(slices, queues, blocked)
+    program = cache(partial(program_of, slices, queues, blocked, waits, began_as))
 
     # The cycle args hold the enqueue times, which are no longer the slices'.
     recorded = replace(timeline, args=timeline.args.without(*CYCLE_ARGS))
     timeline = recorded.with_deferred_args(_TRANSFER_ARGS, partial(_transfer_args, slices, queues))
     timeline = timeline.with_deferred_args(
-        _STEP_ARGS, lambda: _step_args(recorded, engine, queues, waits, program(), pc)
+        _STEP_ARGS, lambda: _step_args(recorded, engine, queues, waits, program())
     )
     timeline, queued = _queue_entries(timeline, queues, program)
     added = (
@@ -76,25 +85,17 @@ def as_ours(timeline: Timeline, engine: Array, queues: Queues, slots: int | None
     )
     # The ALU's part of a step needs no arrow of its own. Each mark gets one from what it awaited.
     drawn, awaited = began_as[queues.arrows.sink] < 0, blocked.stalls.wanted[waits.last_stall]
-    timeline = timeline.with_flows(queues.arrows.source[drawn], queues.arrows.sink[drawn])
     is_kept = np.ones(len(slices), bool)
     is_kept[blocked.slice] = False  # the stalls replace them
-    kept = np.flatnonzero(is_kept)
-    timeline = timeline.take(kept)
-    timeline = replace(
-        timeline,
-        slices=Slices.concatenate([timeline.slices, *(part for part, _ in added)]),
-        args=Args.concatenate([timeline.args, *(part for _, part in added)]),
-    )
-    marks = np.arange(len(timeline.slices) - len(awaited), len(timeline.slices))
-    return timeline.with_flows(np.searchsorted(kept, awaited), marks)
-
-
-def _instructions(timeline: Timeline, engine: Array) -> tuple[Array, Array]:
-    """Each slice's pc or -1, and what `first_halves` gives."""
-    pc, given = np.full(len(engine), -1), ids_in(timeline, arg_for(timeline, "pc"))
-    pc[given.owner] = given.value
-    return pc, first_halves(timeline.slices, engine, pc)
+    kept, moved = np.flatnonzero(is_kept), np.cumsum(is_kept) - 1
+    flows, ours = timeline.flows, queues.arrows
+    stays = (flows.source >= 0) & is_kept[flows.source] & is_kept[flows.sink]
+    slices = slices.take_and_append(kept, [part for part, _ in added])
+    marks = np.arange(len(slices) - len(awaited), len(slices))
+    source = moved[np.concatenate([flows.source[stays], ours.source[drawn], awaited])]
+    sink = np.append(moved[np.append(flows.sink[stays], ours.sink[drawn])], marks)
+    args = Args.concatenate([timeline.args.take(kept), *(part for _, part in added)])
+    return replace(timeline, slices=slices, args=args, flows=Flows(source, sink), parents=None)
 
 
 def _transfer_args(slices: Slices, queues: Queues) -> dict[str, Column]:
@@ -111,7 +112,7 @@ def _transfer_args(slices: Slices, queues: Queues) -> dict[str, Column]:
 
 
 def _step_args(
-    timeline: Timeline, engine: Array, queues: Queues, waits: Waits, program: Program, pc: Array
+    timeline: Timeline, engine: Array, queues: Queues, waits: Waits, program: Program
 ) -> dict[str, Column]:
     slices, strings = timeline.slices, timeline.strings
     instruction = strings.intern_all(_INSTRUCTIONS.get(role) for role in Role)[slices.role]
@@ -129,7 +130,7 @@ def _step_args(
         "mode": Column.of_texts(modes, on_chip & sees_waits),
         "wanted": Column.of_texts(slices.name[program.served], program.served >= 0),
         ON_MACS: Column.of_integers(np.ones(len(slices)), engine == Engine.MAC),
-        "pc": Column.of_integers(pc, pc >= 0),
+        "pc": Column.of_integers(queues.pc, queues.pc >= 0),
         "instruction": Column.of_texts(instruction),
         "vendor_instruction": Column.of_texts(their_text, instruction >= 0),
     }
@@ -171,11 +172,11 @@ def _stalls(
     timeline: Timeline, queues: Queues, blocked: BlockedLane, program: Callable[[], Program]
 ) -> _Added:
     slices, strings, stalls = timeline.slices, timeline.strings, blocked.stalls
-    row = np.arange(len(stalls.end))
+    row: Array | slice = slice(None)
     causes = causes_of(stalls.kind, ~off_chip(slices.role[stalls.holder]))
     waiting_on = slices.name[stalls.holder]
     if len(timeline.cores) > 1:
-        contended = timeline.args.column(CONTENDED).integers()[0]
+        row, contended = np.arange(len(stalls.end)), timeline.args.column(CONTENDED).integers()[0]
         for moment in (handed_over(timeline, queues), slices.end - contended):
             part, stalls = stalls.cut_at(moment)
             row = row[part]
@@ -185,10 +186,10 @@ def _stalls(
         )
     known, is_wanted = stalls.holder >= 0, stalls.wanted >= 0
     cause = strings.intern_all(CAUSES)[causes]
-    whole = slices.take(blocked.slice[row])
-    parts = replace(
-        whole, start=stalls.start, end=stalls.end, name=np.where(known, cause, whole.name)
-    )
+    whole = blocked.slice[row]
+    name = np.where(known, cause, slices.name[whole])
+    lane, category, core = slices.lane[whole], slices.category[whole], slices.core[whole]
+    parts = Slices.of(lane, stalls.start, stalls.end, name, category, Role.BLOCKED, core)
 
     def details() -> dict[str, Column]:
         kind = strings.intern_all(kind.name.lower() for kind in WaitKind)[stalls.kind]
@@ -199,11 +200,12 @@ def _stalls(
             "step": Column.of_integers(program().stall_step[row]),
         }
 
-    why = {
-        "cause": Column.of_texts(cause, known),
-        "waiting_on": Column.of_texts(waiting_on, known),
+    why, examples = factorize_rows([np.where(known, cause, -1), np.where(known, waiting_on, -1)])
+    reasons = {
+        "cause": Column.of_texts(cause[examples], known[examples]),
+        "waiting_on": Column.of_texts(waiting_on[examples], known[examples]),
     }
-    args = timeline.args.take(blocked.slice[row]).with_columns(why)
+    args = timeline.args.take(whole).with_columns(reasons, why)
     return parts, args.with_deferred(("dependency", "wanted", "wait_kind", "step"), details)
 
 

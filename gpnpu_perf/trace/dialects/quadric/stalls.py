@@ -22,7 +22,8 @@ from gpnpu_perf.trace.graph.gpnpu import (
 )
 from gpnpu_perf.trace.graph.in_order import Stalls, WaitKind, slot_givers
 from gpnpu_perf.trace.timeline import Array, Column, Role, Slices, Timeline, is_transfer
-from gpnpu_perf.trace.timeline.grouping import present, sorted_by
+from gpnpu_perf.trace.timeline.grouping import distinct, is_among, present, sorted_by
+from gpnpu_perf.trace.timeline.loops.search import count_up_to
 
 # Why the core is blocked. Quadric's lane says only when.
 #
@@ -46,20 +47,25 @@ def blocked_lane(slices: Slices, queues: Queues, slots: int | None) -> BlockedLa
     cores = present(slices.core[slices.role == Role.BLOCKED])
     roles = [np.where(slices.core == core, slices.role, np.int8(Role.NONE)) for core in cores]
     parts = [_waits(slices, queues, role, slots) for role in roles or [np.empty(0, np.int8)]]
-    waits = Stalls.joined(*(waits for _, waits in parts))
+    waits = parts[0][1] if len(parts) == 1 else Stalls.joined(*(waits for _, waits in parts))
     wait, stalls = waits.charged(slices.end, queues.holdups)
     owner = np.concatenate([owner for owner, _ in parts])
     return BlockedLane(stalls, owner[wait], waits.start[wait], waits.end[wait])
 
 
 def off_chip(role: Array) -> Array:
-    return np.asarray((role == Role.OFF_CHIP_READ) | (role == Role.OFF_CHIP_WRITE))
+    return is_among(role, (Role.OFF_CHIP_READ, Role.OFF_CHIP_WRITE))
 
 
 def _last_at_or_before(rows: Array, times: Array, when: Array) -> Array:
     """Of `rows`, the one with the latest time up to each `when`, or -1. Later rows win ties."""
-    rows = rows[np.argsort(times[rows], kind="stable")]
-    return np.asarray(np.append(rows, -1)[np.searchsorted(times[rows], when, "right") - 1])
+    times = times[rows]
+    if (times[1:] < times[:-1]).any():
+        order = np.argsort(times, kind="stable")
+        rows, times = rows[order], times[order]
+    no_keys = np.zeros(max(len(rows), len(when)), np.int64).data
+    count = count_up_to(no_keys[: len(rows)], times.data, no_keys[: len(when)], when.data)
+    return np.asarray(np.append(-1, rows)[count])
 
 
 def _waits(slices: Slices, queues: Queues, role: Array, slots: int | None) -> tuple[Array, Stalls]:
@@ -67,8 +73,7 @@ def _waits(slices: Slices, queues: Queues, role: Array, slots: int | None) -> tu
     blocked, fills = np.flatnonzero(role == Role.BLOCKED), np.flatnonzero(role == Role.FETCH)
     moves = np.flatnonzero(is_transfer(role))
     edges = np.append(blocked, fills)
-    cuts = np.sort(np.concatenate([slices.start[edges], slices.end[edges], queues.issue[moves]]))
-    cuts = cuts[np.diff(cuts, prepend=-1) > 0]
+    cuts = distinct(np.concatenate([slices.start[edges], slices.end[edges], queues.issue[moves]]))
     owner = _last_at_or_before(
         blocked[slices.end[blocked] > slices.start[blocked]], slices.start, cuts[:-1]
     )
@@ -77,7 +82,9 @@ def _waits(slices: Slices, queues: Queues, role: Array, slots: int | None) -> tu
 
     def last_to_end() -> Array:
         # Of transfers that end together, the core more likely waits for one that feeds it.
-        likely_last = moves[sorted_by(~off_chip(role[moves]), queues.issue[moves], moves)]
+        by_issue = moves[np.argsort(queues.issue[moves], kind="stable")]
+        is_off_chip = off_chip(role[by_issue])
+        likely_last = np.append(by_issue[is_off_chip], by_issue[~is_off_chip])
         return _last_at_or_before(likely_last, slices.end, end)
 
     def last_issued() -> tuple[Array, Array]:
@@ -88,7 +95,7 @@ def _waits(slices: Slices, queues: Queues, role: Array, slots: int | None) -> tu
 
     holder, latest = both(last_to_end, last_issued, len(role))
     holder[slices.end[holder] < np.maximum(end - CYCLES_TO_RESUME, start + 1)] = -1
-    wanted, kind = holder.copy(), np.full(len(owner), WaitKind.DEPENDENCY)
+    wanted, kind = holder.copy(), np.full(len(owner), WaitKind.DEPENDENCY, np.int8)
 
     # If the wait ends with the issue of a copy that takes a slot just freed, the queue was full.
     issued, giver = latest
@@ -138,7 +145,7 @@ def waits_of(slices: Slices, queues: Queues, blocked: BlockedLane) -> Waits:
 
 
 def program_of(
-    slices: Slices, queues: Queues, blocked: BlockedLane, waits: Waits, began_as: Array, pc: Array
+    slices: Slices, queues: Queues, blocked: BlockedLane, waits: Waits, began_as: Array
 ) -> Program:
     """`began_as` is what `first_halves` gives."""
     stalls, blocking = blocked.stalls, waits.blocking
@@ -150,7 +157,7 @@ def program_of(
     first = np.full(len(waits.last_stall), -1)
     core = np.append(slices.core[rows], slices.core[stalls.wanted[waits.last_stall]])
     time = np.append(queues.issue[rows], blocked.wait_end[waits.last_stall])
-    keys = (np.append(column[rows], first) for column in (pc, queues.flow_id, holds))
+    keys = (np.append(column[rows], first) for column in (queues.pc, queues.flow_id, holds))
     order = np.lexsort((*keys, time, core))
     number = np.empty(len(order), np.int64)
     number[order] = np.arange(len(order)) - np.searchsorted(core[order], core[order])
@@ -229,6 +236,8 @@ def with_slowed_copies(timeline: Timeline, queues: Queues, beside: Array) -> Tim
     One that could have started earlier, and had company, was moving more slowly all along. It
     cannot have lost more time than it had company for.
     """
+    if not beside.any():
+        return timeline
     slices = timeline.slices
     lost = np.minimum(slices.start - queues.holdups.earliest, beside) * (beside > 0)
     if not lost.any():
@@ -259,7 +268,7 @@ def blame_other_cores(
     holder[for_other] = dependency[holder[for_other]]
     # A wait that nothing on its core ends may end with a compute step that names the transfer.
     crossing = (slices.role == Role.COMPUTE) & (given_at > 0)
-    for waiter in np.unique(slices.core[crossing]).tolist():
+    for waiter in present(slices.core[crossing]):
         waits = np.flatnonzero((holder == NONE) & (core == waiter))
         sources = dependency[crossing & (slices.core == waiter)]
         source = _last_at_or_before(sources, slices.end, stalls.end[waits])

@@ -5,12 +5,21 @@ from fractions import Fraction
 
 import numpy as np
 
-from gpnpu_perf.common.threads import both, side_by_side
+from gpnpu_perf.common.threads import both, in_batches
 from gpnpu_perf.trace.capture.devices import Ids, arrows_between, ids_in
 from gpnpu_perf.trace.dialects.quadric.names import arg_for
-from gpnpu_perf.trace.graph import EdgeKind, Edges
-from gpnpu_perf.trace.graph.in_order import Holdups, ahead_in_queue
-from gpnpu_perf.trace.timeline import UNFINISHED, Array, Flows, Role, Slices, Timeline, is_transfer
+from gpnpu_perf.trace.graph import NONE, EdgeKind, Edges
+from gpnpu_perf.trace.graph.in_order import Holdups
+from gpnpu_perf.trace.timeline import (
+    UNFINISHED,
+    Array,
+    Column,
+    Flows,
+    Role,
+    Slices,
+    Timeline,
+    is_transfer,
+)
 from gpnpu_perf.trace.timeline.grouping import factorize, sorted_by
 
 _LARGE_BYTES = 4096
@@ -25,32 +34,34 @@ class Queues:
     holdups: Holdups
     nbytes: Array  # -1 where the trace does not say
     flow_id: Array
+    pc: Array  # -1 where the trace does not say
     arrows: Flows
     unmatched: int  # dependencies on a flow id that no earlier transfer has
 
 
 def queues_of(timeline: Timeline) -> Queues:
-    slices = timeline.slices
-    (flow_id, arrows, unmatched), (ahead, nbytes) = both(
-        lambda: _dependencies(timeline),
-        lambda: (_ahead_in_queue(timeline), _sizes(timeline)),
+    slices, strings = timeline.slices, timeline.strings
+    keys = ("flow_id", arg_for(timeline, "dependency"), arg_for(timeline, "pc"), "bytes")
+    distinct_keys = dict.fromkeys(keys)
+    columns = dict(zip(distinct_keys, timeline.args.columns(*distinct_keys), strict=True))
+    given, wanted, code = (ids_in(columns[key], strings) for key in keys[:3])
+    pc, (nbytes, sized) = np.full(len(slices), -1), columns["bytes"].numbers(strings)
+    pc[code.owner], nbytes[~sized | (nbytes < 0)] = code.value, -1
+    del columns, code
+    (flow_id, arrows, unmatched), ahead = both(
+        lambda: _dependencies(timeline, given, wanted),
+        lambda: _ahead_in_queue(timeline),
         len(slices),
     )
     # Of dependencies that end together, the one that is named last gets the blame.
     dependencies = Edges.of(EdgeKind.DATA, arrows.source[::-1], arrows.sink[::-1])
     holdups = Holdups.of(slices.start, slices.end, dependencies, ahead)
-    return Queues(slices.start, holdups, nbytes, flow_id, arrows, unmatched)
+    return Queues(slices.start, holdups, nbytes, flow_id, pc, arrows, unmatched)
 
 
-def _sizes(timeline: Timeline) -> Array:
-    nbytes, sized = timeline.args.column("bytes").numbers(timeline.strings)
-    return np.where(sized & (nbytes >= 0), nbytes, -1)
-
-
-def _dependencies(timeline: Timeline) -> tuple[Array, Flows, int]:
+def _dependencies(timeline: Timeline, given: Ids, wanted: Ids) -> tuple[Array, Flows, int]:
     """Each slice's flow id, the arrows, and how many ids no transfer has."""
     slices, moves = timeline.slices, is_transfer(timeline.slices.role)
-    given, wanted = ids_in(timeline, "flow_id"), ids_in(timeline, arg_for(timeline, "dependency"))
     flow_id = np.zeros(len(slices), np.int64)
     flow_id[given.owner] = np.maximum(given.value, 0)
     given = given.where(moves[given.owner] & (given.value != 0) & (given.value != -1))
@@ -81,55 +92,60 @@ def _from_other_cores(slices: Slices, given: Ids, wanted: Ids, within_cores: Flo
     return Flows(arrows.source[crosses], arrows.sink[crosses])
 
 
-def fastest_rate(timeline: Timeline, queues: Queues, role: Role) -> float:
-    """Bytes a cycle of the fastest large transfer, less its waits. 0 if there is none."""
-    cycles = timeline.slices.end - queues.holdups.earliest
-    large = (timeline.slices.role == role) & (queues.nbytes >= _LARGE_BYTES) & (cycles > 0)
-    return float((queues.nbytes[large] / cycles[large]).max(initial=0))
+@dataclass(frozen=True)
+class Sized:
+    """The transfers of one role that state their bytes."""
 
+    rows: Array
+    nbytes: Array
+    end: Array
+    cycles: Array  # less its waits
 
-def reached_rate(timeline: Timeline, queues: Queues, role: Role, peak: Fraction) -> Fraction:
-    """The peak, if a transfer comes near it or none can tell. Otherwise the fastest one's rate."""
-    cycles = timeline.slices.end - queues.holdups.earliest
-    rows = np.flatnonzero((timeline.slices.role == role) & (queues.nbytes > 0) & (cycles > 0))
-    if (large := queues.nbytes[rows] >= _LARGE_BYTES).any():
-        rows = rows[large]
-    # A transfer takes whole cycles, so it may have needed one less.
-    if not len(rows) or (queues.nbytes[rows] >= _NEAR * float(peak) * (cycles[rows] - 1)).any():
-        return peak
-    fastest = rows[np.argmax(queues.nbytes[rows] / cycles[rows])]
-    return Fraction(int(queues.nbytes[fastest]), int(cycles[fastest]))
+    @staticmethod
+    def of(slices: Slices, queues: Queues, role: Role) -> "Sized":
+        rows = np.flatnonzero((slices.role == int(role)) & (queues.nbytes >= 0))
+        end = slices.end[rows]
+        return Sized(rows, queues.nbytes[rows], end, end - queues.holdups.earliest[rows])
 
+    def fastest_rate(self) -> float:
+        """Bytes a cycle of the fastest large transfer. 0 if there is none."""
+        large = (self.nbytes >= _LARGE_BYTES) & (self.cycles > 0)
+        return float((self.nbytes[large] / self.cycles[large]).max(initial=0))
 
-def moving_starts(timeline: Timeline, queues: Queues, rates: dict[Role, Fraction]) -> Array:
-    """Bytes move in the last bytes ÷ peak cycles, and not before the transfer could start."""
-    slices = timeline.slices
-    start = np.where(is_transfer(slices.role), queues.holdups.earliest, slices.start)
+    def reached_rate(self, peak: Fraction, contended: Array) -> Fraction:
+        """The peak, if a transfer comes near it or none can tell. Otherwise the fastest one's rate.
 
-    def delay(role: Role) -> None:
-        rows = np.flatnonzero((slices.role == role) & (queues.nbytes >= 0))
-        size_of, examples = factorize(queues.nbytes[rows])
-        sizes = queues.nbytes[rows[examples]]
-        cycles = [min(-(-size // rates[role]), 1 << 62) for size in sizes.tolist()]
-        start[rows] = np.maximum(
-            start[rows], slices.end[rows] - np.array(cycles, np.int64)[size_of]
-        )
+        A slice that is `contended` says nothing of the rate.
+        """
+        tells = (self.nbytes > 0) & (self.cycles > 0) & ~contended[self.rows]
+        if (large := tells & (self.nbytes >= _LARGE_BYTES)).any():
+            tells = large
+        nbytes, cycles = self.nbytes[tells], self.cycles[tells]
+        # A transfer takes whole cycles, so it may have needed one less.
+        if not len(nbytes) or (nbytes >= _NEAR * float(peak) * (cycles - 1)).any():
+            return peak
+        fastest = np.argmax(nbytes / cycles)
+        return Fraction(int(nbytes[fastest]), int(cycles[fastest]))
 
-    side_by_side(delay, rates, len(slices))
-    return start
+    def moving_starts(self, rate: Fraction) -> Array:
+        """Bytes move in the last bytes ÷ rate cycles, and not before the transfer could start."""
+        size_of, examples = factorize(self.nbytes)
+        needed = [min(-(-size // rate), 1 << 62) for size in self.nbytes[examples].tolist()]
+        return np.asarray(self.end - np.minimum(self.cycles, np.array(needed, np.int64)[size_of]))
 
 
 def _ahead_in_queue(timeline: Timeline) -> Array:
     """Each kind of transfer keeps its order, so the one ahead is the last of them to end before."""
     slices = timeline.slices
     rows = np.flatnonzero(is_transfer(slices.role))
-    queue = slices.core * len(Role) + slices.role
-    queue = queue.astype(
-        np.min_scalar_type(-1 - int(queue.max(initial=0)) - len(Role))
-    )  # sorts faster
-    rows = rows[sorted_by(queue[rows], slices.end[rows], slices.start[rows])]
-    ahead = ahead_in_queue(queue, rows)
-    return np.where(slices.start[ahead] <= slices.start, ahead, -1)
+    queue = slices.core[rows] * len(Role) + slices.role[rows]
+    order = sorted_by(queue, slices.end[rows], slices.start[rows])
+    rows, queue = rows[order], queue[order]
+    start = slices.start[rows]
+    follows = (queue[1:] == queue[:-1]) & (start[:-1] <= start[1:])
+    ahead = np.full(len(slices), NONE)
+    ahead[rows[1:]] = np.where(follows, rows[:-1], NONE)
+    return ahead
 
 
 # Microseconds back to cycles.
@@ -143,16 +159,21 @@ _AGREEMENT_CYCLES = 32  # that rounding, at the fastest clock
 
 def in_cycles(timeline: Timeline, likely_clock: int) -> Timeline:
     """Cycle args are exact, so they win where the microseconds agree. The rest are converted."""
-    slices = timeline.in_picoseconds().slices
-    unfinished = slices.end == UNFINISHED
-    (first_cycle, has_first), (last_cycle, has_last) = (
-        column.numbers(timeline.strings) for column in timeline.args.columns(*CYCLE_ARGS)
-    )
-    has_last &= ~unfinished
-    sample = np.flatnonzero(has_first & has_last)
-    sample = np.append(sample[:: max(len(sample) // _SAMPLE, 1)], sample[-1:])
-    sampled_ps = np.stack([slices.start[sample], slices.end[sample]])
-    sampled_cycles = np.stack([first_cycle[sample], last_cycle[sample]])
+    slices, unfinished = timeline.slices, timeline.slices.end == UNFINISHED
+    given = timeline.args.columns(*CYCLE_ARGS)
+
+    def times(rows: Array | slice) -> tuple[Array, Array, Array]:
+        """Picoseconds, cycle args and whether those are known: a row of starts and one of ends."""
+        columns = (Column(column.kinds[rows], column.values[rows]) for column in given)
+        cycles, known = map(
+            np.stack, zip(*(c.numbers(timeline.strings) for c in columns), strict=True)
+        )
+        known[1] &= ~unfinished[rows]
+        return np.stack(timeline.picoseconds(rows)), cycles, known
+
+    sample = np.flatnonzero(given[0].present & given[1].present & ~unfinished)
+    ps, cycles, known = times(np.append(sample[:: max(len(sample) // _SAMPLE, 1)], sample[-1:]))
+    sampled_ps, sampled_cycles = ps[:, known.all(axis=0)], cycles[:, known.all(axis=0)]
     measured = _measured_clock(sampled_ps, sampled_cycles, likely_clock)
     clock, notes = measured or likely_clock, []
     if measured is None:
@@ -164,20 +185,20 @@ def in_cycles(timeline: Timeline, likely_clock: int) -> Timeline:
     # The file's microseconds start at 0, and its cycles may start later.
     first = max(int(_median(sampled_cycles - converted(sampled_ps))), 0) if measured else 0
 
-    def exact(ps: Array, given: Array, known: Array) -> tuple[Array, int]:
-        cycles = converted(ps) + first
-        agrees = known & (np.abs(given - cycles) <= _AGREEMENT_CYCLES)
-        np.copyto(cycles, given, where=agrees)
-        return np.maximum(cycles, 0, out=cycles), int(np.count_nonzero(known & ~agrees))
+    start, end = np.empty_like(slices.start), np.empty_like(slices.end)
 
-    (start, bad_starts), (end, bad_ends) = both(
-        lambda: exact(slices.start, first_cycle, has_first),
-        lambda: exact(slices.end, last_cycle, has_last),
-        len(slices),
-    )
-    np.maximum(end, start, out=end)
+    def convert(rows: slice) -> int:
+        ps, stated, known = times(rows)
+        cycles = converted(ps) + first
+        agrees = known & (np.abs(stated - cycles) <= _AGREEMENT_CYCLES)
+        np.copyto(cycles, stated, where=agrees)
+        np.maximum(cycles[0], 0, out=start[rows])
+        np.maximum(cycles[1], start[rows], out=end[rows])
+        return int(np.count_nonzero(known & ~agrees))
+
+    ignored = sum(in_batches(convert, len(slices)))
     end[unfinished] = UNFINISHED
-    if ignored := bad_starts + bad_ends:
+    if ignored:
         notes.append(f"cycle args that disagree with `ts` and `dur` are ignored: {ignored:,}")
     first_ns = round(first * 1e9 / clock)
     return replace(
