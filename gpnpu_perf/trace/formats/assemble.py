@@ -159,7 +159,7 @@ def gains_from_threads(sample: EventTable) -> bool:
     return bool(sample.slow_steps <= _FEW_STEPS + sample.phase.size // _EVENTS_PER_SLOW_STEP)
 
 
-def append_events(whole: EventTable, part: EventTable, first_text_id: int | None = None) -> None:
+def append_events(whole: EventTable, part: EventTable, first_text_id: int) -> None:
     """Leave `whole` as if its own scanner had gone on to read `part`.
 
     In a key, a number from `first_text_id` up is that much more than a string id.
@@ -169,9 +169,8 @@ def append_events(whole: EventTable, part: EventTable, first_text_id: int | None
     def renumbered(table: Array, is_text: Array) -> memoryview:
         keys, is_text = table.copy(), is_text & (table >= 0)
         keys[is_text] = text_of[table[is_text]]
-        if first_text_id is not None:
-            is_id = (table >= first_text_id) & (table < first_text_id + len(text_of))
-            keys[is_id] = text_of[table[is_id] - first_text_id] + np.int64(first_text_id)
+        is_id = (table >= first_text_id) & (table < first_text_id + len(text_of))
+        keys[is_id] = text_of[table[is_id] - first_text_id] + np.int64(first_text_id)
         return keys.ravel().data
 
     tracks = part.tracks.keys()

@@ -8,11 +8,13 @@ import ctypes
 import mmap
 import sys
 from collections.abc import Generator, Iterable
+from typing import cast
 
 from gpnpu_perf.common.threads import thread_count
 from gpnpu_perf.trace.formats.loops.events import EventTable
 from gpnpu_perf.trace.formats.source import Source
 from gpnpu_perf.trace.timeline import Array
+from gpnpu_perf.trace.timeline.loops.buffers import Int32s, Int64s
 
 _LEAST_BYTES = 8 << 20  # a smaller file is read before a thread would pay
 _PIECES_AHEAD = 3
@@ -26,15 +28,16 @@ def pieces_for(events: EventTable, source: Source) -> Generator[bytes, None, Non
         return
     from concurrent.futures import ThreadPoolExecutor
 
-    columns = (events.time, events.detail, events.track, events.name, events.category)
-    columns += (events.arg_offsets, events.arg_tags, events.arg_values)
+    columns: list[Int32s | Int64s] = [events.time, events.detail, events.track, events.name]
+    columns += [events.category, events.arg_offsets, events.arg_tags, events.arg_values]
     sizes, ready = [0] * len(columns), [0] * len(columns)
     with ThreadPoolExecutor(1) as pool:
         for piece in source.pieces:
             stretches = []
             for at, column in enumerate(columns):
+                start = max(column.size, ready[at])
                 stop = column.size + _PIECES_AHEAD * (column.size - sizes[at])
-                stretches.append(column.array().base[max(column.size, ready[at]) : stop])
+                stretches.append(cast(Array, column.array().base)[start:stop])
                 sizes[at], ready[at] = column.size, max(ready[at], stop)
             pool.submit(_make_ready, stretches)
             yield piece
