@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpnpu_perf.common.threads import both, side_by_side
 from gpnpu_perf.trace.graph.loops.walks import (
+    group_by_sink,
     last_to_end,
     path_back_from,
     replay_forwards,
@@ -57,13 +59,17 @@ class Edges:
 
     @staticmethod
     def joined(*parts: "Edges") -> "Edges":
-        return Edges(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Edges)))
+        columns = [[getattr(part, column.name) for part in parts] for column in fields(Edges)]
+        return Edges(*side_by_side(np.concatenate, columns, sum(map(len, parts))))
 
     def __len__(self) -> int:
         return len(self.source)
 
     def take(self, rows: Array | slice) -> "Edges":
-        return Edges(*(np.ascontiguousarray(getattr(self, f.name)[rows]) for f in fields(self)))
+        def taken(name: str) -> Array:
+            return np.ascontiguousarray(getattr(self, name)[rows])
+
+        return Edges(*side_by_side(taken, [f.name for f in fields(self)], len(self)))
 
     def renumbered(self, as_source: Array, as_sink: Array) -> "Edges":
         """The same edges between other operations: n becomes `as_source[n]` or `as_sink[n]`."""
@@ -75,8 +81,7 @@ class Edges:
         return offsets, self.take(rows)
 
     def rows_by_sink(self, count: int) -> tuple[Array, Array]:
-        offsets = np.append(0, np.cumsum(np.bincount(self.sink, minlength=count)))
-        return offsets, np.argsort(self.sink, kind="stable")
+        return group_by_sink(self.sink.data, count)
 
     def last_rows(self, end: Array) -> Array:
         """Per operation, the row of the edge that lets it start last, or NONE."""
@@ -145,18 +150,12 @@ class Graph:
         """The same run with these durations and lags, and without the edges that are `cut`."""
         offsets, rows = self._incoming
         edges = self.edges if lag is None else replace(self.edges, lag=lag)
-        binding = edges.lag if cut is None else np.where(cut, -_NEVER, edges.lag)
+        cut = np.zeros(len(edges), bool) if cut is None else cut
         length = np.ascontiguousarray(duration, np.int64)
-        columns = (
-            self.start,
-            self.start - self.ready,
-            length,
-            offsets,
-            edges.source[rows],
-            binding[rows],
-        )
+        of_edges = edges.source, np.ascontiguousarray(edges.lag), cut.view(np.uint8)
+        columns = self.start, self.ready, length, offsets, rows, *of_edges
         end = replay_forwards(*[column.data for column in columns])
-        return Graph(end - length, end, edges if cut is None else edges.take(~cut))
+        return Graph(end - length, end, edges.take(~cut) if cut.any() else edges)
 
     @cached_property
     def _incoming(self) -> tuple[Array, Array]:
@@ -174,17 +173,34 @@ def graph_of_run(start: Array, end: Array, edges: Edges) -> tuple[Graph, Array, 
     as its lag, and the others keep theirs as far as it fits. So the graph replays the run exactly,
     and a delay shrinks or vanishes once the edge that explains it no longer holds the sink.
     """
-    offsets, by_sink = edges.by_sink(len(start))
-    order = sources_first(np.argsort(start, kind="stable").data, offsets.data, by_sink.source.data)
-    number = np.empty(len(start), np.int64)
-    number[order] = np.arange(len(start))
+    number = _numbers_from_sources(start, edges)
+    start, end = (placed(column, number) for column in (start, end))
+    edges = edges.renumbered(number, number)
     # Clocks that disagree can close a circle. One edge of it then leads backwards, and is left out.
-    rows = np.flatnonzero(number[edges.source] < number[edges.sink])
-    start, end, edges = start[order], end[order], edges.take(rows).renumbered(number, number)
-    holding = edges.last_rows(end)
-    is_holding = np.zeros(len(edges), bool)
-    is_holding[holding[holding != NONE]] = True
-    actual = start[edges.sink] - end[edges.source]
-    edges = replace(edges, lag=np.where(is_holding, actual, np.minimum(edges.lag, actual)))
-    first = np.argsort(~is_holding, kind="stable")  # so that it keeps the blame in a tie
-    return Graph(start, end, edges.take(first)), number, rows[first]
+    leads_on = edges.source < edges.sink
+    ended = end[edges.source]
+    lag = np.where(leads_on, ended + edges.lag, -_NEVER)
+    is_holding = np.zeros(len(edges) + 1, bool)  # the last entry serves NONE
+    is_holding[last_to_end(lag.data, edges.sink.data, len(end))] = True
+    is_holding = is_holding[:-1] & leads_on
+    np.subtract(start[edges.sink], ended, out=lag)
+    np.minimum(edges.lag, lag, out=lag, where=~is_holding)
+    # The holding edges come first, so that they keep the blame in a tie.
+    rows = np.append(np.flatnonzero(is_holding), np.flatnonzero(leads_on & ~is_holding))
+    return Graph(start, end, replace(edges, lag=lag).take(rows)), number, rows
+
+
+def _numbers_from_sources(start: Array, edges: Edges) -> Array:
+    """By start, except that each operation comes after its sources."""
+    offsets, rows = edges.rows_by_sink(len(start))
+    by_start, source = both(
+        lambda: np.argsort(start, kind="stable"), lambda: edges.source[rows], len(start)
+    )
+    return placed(np.arange(len(start)), sources_first(by_start.data, offsets.data, source.data))
+
+
+def placed(values: Array, places: Array) -> Array:
+    """Each value at its place."""
+    moved = np.empty_like(values)
+    moved[places] = values
+    return moved

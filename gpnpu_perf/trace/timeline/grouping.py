@@ -180,7 +180,7 @@ class Lookup:
     """Events with a key and a time. Results are the events' `ids`, by default their places."""
 
     def __init__(self, key: Array, time: Array, ids: Array | None = None) -> None:
-        self._key, self._time = key.astype(np.int64), time.astype(np.int64)
+        self._key, self._time = (np.ascontiguousarray(c, np.int64) for c in (key, time))
         if ((key[1:] > key[:-1]) | (key[1:] == key[:-1]) & (time[1:] >= time[:-1])).all():
             order = np.arange(len(key))
         else:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpnpu_perf.trace.timeline import Column, Timeline
+from gpnpu_perf.trace.timeline import NewArgs, Timeline
 
 # The args in which a capture keeps its critical path. `path.py` explains them.
 SLACK = "gpnpu_slack"
@@ -31,7 +31,7 @@ def with_path(timeline: Timeline) -> Timeline:
     if timeline.lacks_much_work():  # the path would blame the host for the lost kernels' time
         return bare
 
-    def columns() -> dict[str, Column]:
+    def columns() -> NewArgs:
         from gpnpu_perf.trace.capture.graph.path import path_columns
 
         return path_columns(bare)

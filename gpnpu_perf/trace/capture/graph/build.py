@@ -6,6 +6,7 @@ operation holds is an edge's lag: the host's work between two instants, or a lau
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from gpnpu_perf.trace.capture.graph.syncs import (
 )
 from gpnpu_perf.trace.capture.host import HostEvents, HostKind, Turns
 from gpnpu_perf.trace.graph import NONE, EdgeKind, Edges, Graph
-from gpnpu_perf.trace.graph.model import graph_of_run
+from gpnpu_perf.trace.graph.model import graph_of_run, placed
 from gpnpu_perf.trace.timeline import Array, Role, Timeline
 from gpnpu_perf.trace.timeline.grouping import Lookup, factorize, group_slices
 
@@ -42,7 +43,7 @@ class _Meetings:
 def meetings_of(streams: Streams) -> _Meetings:
     timeline, activity = streams.events.timeline, np.flatnonzero(streams.is_collective)
     rows, start, end = streams.rows[activity], streams.start[activity], streams.end[activity]
-    number, matched = (a[rows] for a in timeline.args.column(_MATCHED).integers())
+    number, matched = timeline.args.column(_MATCHED, rows).integers()
     meeting, examples = factorize(np.where(matched, number, -1 - np.arange(len(rows))))
     last_arrival = np.zeros(len(examples), np.int64)
     np.maximum.at(last_arrival, meeting, start)
@@ -77,7 +78,8 @@ class _Flights:
 
 def _flights_of(streams: Streams) -> _Flights:
     timeline, slices = streams.events.timeline, streams.events.slices
-    rows = np.flatnonzero(timeline.args.column("gpnpu_in_flight").present & (slices.core >= 0))
+    rows = np.flatnonzero(slices.core >= 0)
+    rows = rows[timeline.args.column("gpnpu_in_flight", rows).present]
     halves = np.flatnonzero(streams.role == Role.BLOCKED)
     core = streams.core[halves]
     starter = Lookup(core, streams.start[halves], halves).exactly(
@@ -94,7 +96,7 @@ def _flights_of(streams: Streams) -> _Flights:
     was_awaited = go > streams.start[done]
     # A transfer that was over in time is taken to have run at the memory's peak.
     peak = np.array([device.read_peak or np.inf for device in timeline.cores])[streams.core[done]]
-    nbytes = timeline.args.column("bytes").integers()[0][rows]
+    nbytes = timeline.args.column("bytes", rows).integers()[0]
     at_peak = streams.end[starter] + np.clip(nbytes / peak, 0, go - streams.end[starter]).astype(
         np.int64
     )
@@ -130,7 +132,17 @@ class CaptureGraph:
     gap: int  # between two typical activities that are queued on a stream
 
 
+_BUILT: WeakKeyDictionary[Timeline, CaptureGraph] = WeakKeyDictionary()
+
+
 def capture_graph(timeline: Timeline) -> CaptureGraph:
+    """It is kept for as long as the timeline is, since each piece of advice replays it."""
+    if timeline not in _BUILT:
+        _BUILT[timeline] = new_graph(replace(timeline))  # of a copy, or it would keep its key alive
+    return _BUILT[timeline]
+
+
+def new_graph(timeline: Timeline) -> CaptureGraph:
     return _Builder(Streams(HostEvents(timeline))).build()
 
 
@@ -175,12 +187,14 @@ class _Builder:
         self._add_lost_time(arrival, body)
 
         start, end, engine = map(np.concatenate, zip(*self._operations, strict=True))
-        graph, number, rows = graph_of_run(start, end, Edges.joined(*self._edges))
+        edges, self._edges, self._operations = Edges.joined(*self._edges), [], []
+        graph, number, rows = graph_of_run(start, end, edges)
+        del start, end, edges
         tail = np.zeros(len(graph), np.int64)
         tail[number[body[meetings.activity]]] = meetings.tail
         return CaptureGraph(
             graph,
-            engine[np.argsort(number)],
+            placed(engine, number),
             streams,
             number[arrival],
             number[body],
@@ -198,7 +212,9 @@ class _Builder:
 
     def _add(self, start: Array, end: Array, engine: Array | Engine) -> Array:
         first = sum(len(added[0]) for added in self._operations)
-        self._operations.append((start, end, np.broadcast_to(engine, start.shape)))
+        self._operations.append(
+            (start, end, np.broadcast_to(np.asarray(engine, np.int8), start.shape))
+        )
         return first + np.arange(len(start))
 
     def _link(self, edges: Edges, lag: Array | int = 0, call: Array | int = NONE) -> None:
@@ -260,7 +276,7 @@ class _Builder:
             (handovers.helper, handovers.idle_since, handovers.start),
         ]
         lanes = np.concatenate([streams.thread, waiter, handovers.main, handovers.helper])
-        rows = np.flatnonzero(np.isin(slices.lane, lanes) & (kind != HostKind.NONE))
+        rows = np.flatnonzero(np.isin(slices.lane, lanes, kind="table") & (kind != HostKind.NONE))
         stretches = [*waits, (slices.lane[rows], slices.start[rows], slices.end[rows])]
         points = [(thread, time) for thread, *times in stretches for time in times]
         points += [(streams.thread[streams.launched], submitted[streams.launched])]
@@ -290,7 +306,7 @@ class _Builder:
 
 def _engines_of(timeline: Timeline, rows: Array) -> Array:
     """Of slices on a device. XLA's start and done ops count as what they transfer."""
-    role, cause = timeline.slices.role[rows], timeline.args.column("cause").texts()[rows]
+    role, cause = timeline.slices.role[rows], timeline.args.column("cause", rows).texts()
     for_collective = (
         (role == Role.BLOCKED) & (cause >= 0) & (cause == timeline.strings.find("collective"))
     )

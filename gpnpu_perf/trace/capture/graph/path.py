@@ -7,19 +7,20 @@ also says how the time since the one before it was spent, and the view `gpnpu_pa
 import numpy as np
 
 from gpnpu_perf.trace.capture import graph as keys
-from gpnpu_perf.trace.capture.graph.build import CaptureGraph, Engine, capture_graph
+from gpnpu_perf.trace.capture.graph.build import CaptureGraph, Engine, new_graph
 from gpnpu_perf.trace.capture.graph.streams import latest_per
 from gpnpu_perf.trace.capture.host import HostKind
 from gpnpu_perf.trace.graph import NONE, EdgeKind
-from gpnpu_perf.trace.timeline import Array, Column, Role, Timeline
+from gpnpu_perf.trace.timeline import Array, Column, NewArgs, Role, Timeline
+from gpnpu_perf.trace.timeline.args import SparseColumn
+from gpnpu_perf.trace.timeline.grouping import is_among
 
 
-def path_columns(timeline: Timeline) -> dict[str, Column]:
-    capture = capture_graph(timeline)
-    streams, count = capture.streams, len(timeline.slices)
-    slack, skipped = np.full(count, -1), np.full(count, -1)
-    slack[streams.rows] = np.maximum(capture.graph.slack(capture.body)[capture.body], 0)
-    before = np.zeros((len(Engine), count), np.int64)
+def path_columns(timeline: Timeline) -> NewArgs:
+    capture = new_graph(timeline)
+    streams = capture.streams
+    slack = np.maximum(capture.graph.slack(capture.body)[capture.body], 0)
+    skipped, before = np.full(len(streams), -1), np.zeros((len(Engine), len(streams)), np.int64)
     activity_of = np.full(len(capture.graph), NONE)
     activity_of[capture.body] = np.arange(len(streams))
     for last in latest_per(streams.core, streams.end, len(timeline.cores)).tolist():
@@ -29,12 +30,12 @@ def path_columns(timeline: Timeline) -> dict[str, Column]:
         activity = activity_of[path]
         is_own = (activity != NONE) & (streams.core[activity] == streams.core[last])
         start, spent = _time_on(capture, path, is_own)
-        rows = streams.rows[activity[is_own]]
-        skipped[rows] = start[is_own] - timeline.slices.start[rows]
+        own = activity[is_own]
+        skipped[own] = start[is_own] - streams.start[own]
         # Everything up to an activity of this core is credited to that activity.
-        before[:, rows] = np.diff(np.cumsum(spent, axis=1)[:, is_own], prepend=0)
-    return {
-        keys.SLACK: Column.of_integers(slack, slack >= 0),
+        before[:, own] = np.diff(np.cumsum(spent, axis=1)[:, is_own], prepend=0)
+    columns = {
+        keys.SLACK: Column.of_integers(slack),
         keys.CRITICAL: Column.of_integers(skipped >= 0, skipped >= 0),
         keys.SKIPPED: Column.of_integers(skipped, skipped > 0),
         **{
@@ -42,6 +43,7 @@ def path_columns(timeline: Timeline) -> dict[str, Column]:
             for key, row in zip(keys.BEFORE, before, strict=True)
         },
     }
+    return {key: SparseColumn(streams.rows, column) for key, column in columns.items()}
 
 
 def _time_on(capture: CaptureGraph, path: Array, is_own: Array) -> tuple[Array, Array]:
@@ -93,7 +95,7 @@ def fixed_delay(capture: CaptureGraph) -> int:
     kind = graph.edges.kind[graph.holding_edge[sink]]
     is_host_time = (capture.engine[sink] == Engine.HOST) & (kind == EdgeKind.ORDER)
     is_host_time &= ~inside(streams.sync_calls)[sink]
-    is_work = inside(np.flatnonzero(~np.isin(events.kind, (HostKind.NONE, HostKind.STEP))))[sink]
+    is_work = inside(np.flatnonzero(~is_among(events.kind, (HostKind.NONE, HostKind.STEP))))[sink]
     # A copy's call may still be staging its bytes.
     is_staged = (streams.role == Role.OFF_CHIP_READ) & streams.launched
     is_staged &= slices.end[streams.call] > streams.start

@@ -12,7 +12,7 @@ from gpnpu_perf.trace.capture.patterns import Regex, load_patterns
 from gpnpu_perf.trace.graph import NONE
 from gpnpu_perf.trace.graph.in_order import ahead_in_queue
 from gpnpu_perf.trace.timeline import Array, Role
-from gpnpu_perf.trace.timeline.grouping import Lookup, factorize
+from gpnpu_perf.trace.timeline.grouping import Lookup, distinct, factorize, sorted_by, texts_that
 
 
 def latest_per(group: Array, time: Array, count: int) -> Array:
@@ -49,14 +49,14 @@ _BEFORE_THE_CAPTURE = -(1 << 62)
 class Streams:
     def __init__(self, events: HostEvents) -> None:
         self.events, timeline, slices = events, events.timeline, events.slices
-        work = events.work[~timeline.args.column("gpnpu_in_flight").present[events.work]]
+        work = events.work[~timeline.args.column("gpnpu_in_flight", events.work).present]
         # A stream's own number, where it has one: a writer may spread a stream over lanes.
-        number, stated = (a[work] for a in timeline.args.column("stream").numbers(timeline.strings))
+        number, stated = timeline.args.column("stream", work).numbers(timeline.strings)
         identity = np.where(
             stated, number % (1 << 32), (1 << 32) + slices.lane[work].astype(np.int64)
         )
         stream, _ = factorize(slices.core[work].astype(np.int64) << 33 | identity)
-        order = np.lexsort((slices.end[work], slices.start[work], stream))
+        order = sorted_by(stream, slices.start[work], slices.end[work])
         self.rows, self.stream, self.number = work[order], stream[order], identity[order]
         self.start, self.end = slices.start[self.rows], slices.end[self.rows]
         self.core, self.role = slices.core[self.rows], slices.role[self.rows]
@@ -89,7 +89,8 @@ class Streams:
 
     def calls_named(self, pattern: Regex) -> Array:
         """The slices of the host's runtime calls."""
-        return np.flatnonzero(self.events.named(self.events.kind == HostKind.CALL, pattern.match))
+        calls, names = self._calls
+        return np.asarray(calls[texts_that(self.events.timeline, names, pattern.match)])
 
     def last_done(self, stream: Array, issued_before: Array, ended_by: Array) -> Array:
         """A stream's last activity that was issued before one time and had ended by another."""
@@ -147,7 +148,7 @@ class Streams:
     def host_of_core(self) -> Array:
         """Per core, the process that gives it work. If unknown, a negative number of its own."""
         events, count = self.events, len(self.events.timeline.cores)
-        callers = np.unique(events.process[events.kind == HostKind.CALL])
+        callers = distinct(events.process[self._calls[0]])
         host = np.repeat(callers, count) if len(callers) == 1 else NONE - 1 - np.arange(count)
         host[self.core[self.launched]] = self.process[self.launched]
         return host
@@ -156,6 +157,11 @@ class Streams:
     def host(self) -> Array:
         """As `process`, but also for an activity with no launch record."""
         return np.where(self.launched, self.process, self.host_of_core[self.core])
+
+    @cached_property
+    def _calls(self) -> tuple[Array, Array]:
+        calls = np.flatnonzero(self.events.kind == HostKind.CALL)
+        return calls, self.events.slices.name[calls].astype(np.intp)
 
     @cached_property
     def _by_start(self) -> Lookup:
@@ -181,10 +187,10 @@ class Records:
         events = streams.events
         timeline, slices = events.timeline, events.slices
         blanks = (False, NONE, False, NONE, 0, NONE)
-        found = Records(*(np.full(len(slices), blank) for blank in blanks))
         rows = np.flatnonzero(is_one_of(timeline, slices.category, PATTERNS.sync_categories))
         if not len(rows):
-            return found
+            return Records(*(np.broadcast_to(blank, len(slices)) for blank in blanks))
+        found = Records(*(np.full(len(slices), blank) for blank in blanks))
 
         def number(key: str) -> Array:
             values, known = timeline.args.column(key).numbers(timeline.strings)
@@ -225,12 +231,13 @@ class Threads:
 
     def __init__(self, thread: Array, time: Array) -> None:
         order = np.lexsort((time, thread))
-        thread, time = thread[order].astype(np.int64), time[order]
-        distinct = (np.diff(thread, prepend=-1) != 0) | (np.diff(time, prepend=-1) != 0)
-        self.thread, self.time = thread[distinct], time[distinct]
+        thread, time = thread[order], time[order]
+        is_new = np.ones(len(order), bool)
+        is_new[1:] = (thread[1:] != thread[:-1]) | (time[1:] != time[:-1])
+        self.thread, self.time = thread[is_new].astype(np.int64, copy=False), time[is_new]
         self.lookup = Lookup(self.thread, self.time)
         #: The instants that have one before them on their thread.
-        self.later = np.flatnonzero(np.diff(self.thread, prepend=-1) == 0)
+        self.later = np.flatnonzero(self.thread[1:] == self.thread[:-1]) + 1
 
     def __len__(self) -> int:
         return len(self.time)
@@ -242,6 +249,6 @@ class Threads:
         """Per instant, whether the time since the one before lies in one of these stretches."""
         first, stop = self.lookup.count(thread, start - 1) + 1, self.lookup.count(thread, end)
         first, stop = first[first < stop], stop[first < stop]
-        size = len(self) + 1
-        depth = np.bincount(first, minlength=size) - np.bincount(stop, minlength=size)
-        return np.asarray(np.cumsum(depth)[:-1] > 0)
+        depth = np.bincount(first, minlength=len(self) + 1)
+        np.subtract.at(depth, stop, 1)
+        return np.asarray(np.cumsum(depth, out=depth)[:-1] > 0)

@@ -24,6 +24,23 @@ def last_to_end(
     return result
 
 
+def group_by_sink(sink: cython.const[i64][::1], count: index) -> tuple:
+    """The offsets, and the edges in the order of their sinks."""
+    ends, order = np.zeros(count + 2, np.int64), np.empty(len(sink), np.int64)
+    offsets: i64[::1] = memoryview(ends)
+    rows: i64[::1] = memoryview(order)
+    at: index
+    for at in range(len(sink)):
+        offsets[sink[at] + 2] += 1
+    for at in range(count):
+        offsets[at + 2] += offsets[at + 1]
+    # Entry n + 1 is where operation n's edges begin, and becomes where they end.
+    for at in range(len(sink)):
+        rows[offsets[sink[at] + 1]] = at
+        offsets[sink[at] + 1] += 1
+    return ends[: count + 1], order
+
+
 def sources_first(
     wanted: cython.const[i64][::1], offsets: cython.const[i64][::1], source: cython.const[i64][::1]
 ) -> np.ndarray:
@@ -69,27 +86,31 @@ def path_back_from(last: i64, held_by: cython.const[i64][::1]) -> np.ndarray:
 
 def replay_forwards(
     start: cython.const[i64][::1],
-    delay: cython.const[i64][::1],
+    ready_then: cython.const[i64][::1],
     duration: cython.const[i64][::1],
     offsets: cython.const[i64][::1],
+    rows: cython.const[i64][::1],
     source: cython.const[i64][::1],
     lag: cython.const[i64][::1],
+    is_cut: cython.const[cython.uchar][::1],
 ) -> np.ndarray:
-    """Each operation's end, if it starts `delay` after it is ready.
+    """Each operation's end, if it starts as long after it is ready as it did then.
 
-    A hugely negative lag cuts an edge. An operation with no edge left keeps its `start`.
+    `offsets` lead to `rows`, and those to the edges. One with no edge left keeps its `start`.
     """
-    result = np.zeros(len(duration), np.int64)
+    result = np.empty(len(duration), np.int64)
     end: i64[::1] = memoryview(result)
     unbound: i64 = -(1 << 60)
     operation: index
-    edge: index
-    for operation in range(len(duration)):
-        ready: i64 = unbound
-        for edge in range(offsets[operation], offsets[operation + 1]):
-            ready = max(ready, end[source[edge]] + lag[edge])
-        begins: i64 = start[operation] if ready == unbound else ready + delay[operation]
-        end[operation] = begins + duration[operation]
+    at: index
+    with cython.nogil:
+        for operation in range(len(duration)):
+            ready: i64 = unbound
+            for at in range(offsets[operation], offsets[operation + 1]):
+                if not is_cut[rows[at]]:
+                    ready = max(ready, end[source[rows[at]]] + lag[rows[at]])
+            shift: i64 = 0 if ready == unbound else ready - ready_then[operation]
+            end[operation] = start[operation] + shift + duration[operation]
     return result
 
 
