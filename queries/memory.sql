@@ -8,17 +8,17 @@
 -- column at_peak: The three largest holders at the peak, by the op that allocated, with their shares
 -- column note: Why a figure is NULL or partial
 INCLUDE PERFETTO MODULE gpnpu.producers;
+INCLUDE PERFETTO MODULE gpnpu.rows;
 
 WITH levels AS MATERIALIZED (
-  SELECT core_id, time, position, in_use, capacity,
-    max(reserved) OVER (PARTITION BY core_id) AS most_reserved, reserved,
-    row_number() OVER (PARTITION BY core_id ORDER BY in_use DESC, position) AS place
-  FROM gpnpu_allocation WHERE in_window = 1
+  SELECT core_id, time, position, in_use, capacity, reserved FROM gpnpu_allocation WHERE in_window = 1
 ),
+highest AS (SELECT core_id, max(in_use) AS in_use, max(reserved) AS most_reserved FROM levels GROUP BY core_id),
 peaks AS MATERIALIZED (
-  SELECT core_id, time, position, in_use, levels.capacity, most_reserved,
+  SELECT core_id, time, position, in_use, firsts.capacity, most_reserved,
     CASE WHEN gpnpu_is_compiled!() THEN coalesce(reserved, 0) ELSE 0 END AS for_programs
-  FROM levels JOIN gpnpu_machine USING (core_id) WHERE place = 1
+  FROM gpnpu_first!((SELECT * FROM levels JOIN highest USING (core_id, in_use)), (core_id), (position)) AS firsts
+  JOIN gpnpu_machine USING (core_id)
 ),
 live AS MATERIALIZED (
   SELECT core_id, coalesce(purpose, 'buffers of ' || bytes || ' B') AS holder, sum(bytes) AS held

@@ -76,6 +76,8 @@ def for_duckdb(sql: str) -> str:
 
 def _missing_join_conditions(sql: str) -> list[Edit]:
     """SQLite lets `JOIN descendant_slice(s.id) AS d` go without ON."""
+    if structure.names(sql).isdisjoint(_TABLE_FUNCTIONS):
+        return []
     code = tokens(sql)
     return [
         (code[last].end, code[last].end, " ON true")

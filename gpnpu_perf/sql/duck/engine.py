@@ -132,7 +132,8 @@ class DuckDbEngine:
         sql = builtins.for_duckdb(sql)
         self._users_names |= tokens.defined_names(_without_queries(sql))
         functions = builtins.FUNCTIONS
-        called = functions.keys() & tokens.functions_called(sql)
+        if called := functions.keys() & names(sql):
+            called &= tokens.functions_called(sql)
         offered = self._views | {name: functions[name] for name in called}
         ours = {name: body for name, body in offered.items() if name not in self._users_names}
         plan = planner.plan(sql, window, lambda _: ours, at_hand=at_hand)

@@ -76,7 +76,12 @@ def expand(sql: str, shared: frozenset[str] = frozenset()) -> str:
 
     A call that is in `shared`, such as `gpnpu_gaps!(3)`, becomes the name of a table instead.
     """
-    return expand_calls(_without_includes(sql), macros() | _as_tables(shared))
+    expanded = expand_calls(sql, macros() | _as_tables(shared))
+    blanks = _blanks_for_includes(sql)
+    # Edits before the first call apply to either text, which spares tokenising the long one.
+    if "!" in sql[: max((end for _, end, _ in blanks), default=0)]:
+        blanks = _blanks_for_includes(expanded)
+    return edited(expanded, blanks)
 
 
 def table_for(call: str) -> str:
@@ -99,12 +104,12 @@ def blanked(sql: str, statement: Sequence[Token]) -> Edit:
     return start, end, "\n" * sql.count("\n", start, end)
 
 
-def _without_includes(sql: str) -> str:
+def _blanks_for_includes(sql: str) -> list[Edit]:
     ours = [(module, statement) for module, statement in includes(sql) if is_ours(module)]
     for module, statement in ours:
         if module not in (*module_names(), f"{PACKAGE}.*"):
             raise unknown_error(Unknown("module", module), module_names(), sql, statement[3].start)
-    return edited(sql, (blanked(sql, statement) for _, statement in ours))
+    return [blanked(sql, statement) for _, statement in ours]
 
 
 def _read(path: Path) -> Module:
@@ -163,9 +168,9 @@ def with_reports(sql: str, shared: frozenset[str] = frozenset()) -> str:
     if not used:
         return sql
     reports = {view: saved_query(reports_by_view()[view]) for view in used}
-    edits = []
+    edits, defined = [], structure.defined_names(sql)
     for call in structure.tables_in(tokens(sql)):
-        if (view := call.name.word) in reports.keys() - structure.defined_names(sql):
+        if (view := call.name.word) in reports and view not in defined:
             given = given_arguments(reports[view], call)
             values = (_argument(sql, p, given.get(p.name)) for p in reports[view].parameters)
             alias = "" if call.has_alias else f" AS {view}"

@@ -59,10 +59,11 @@ def tokens(sql: str) -> tuple[Token, ...]:
     # DuckDB counts bytes. With a letter for each wider character, it counts characters.
     marks = duckdb.tokenize(_NOT_ASCII.sub("z", sql))
     limits = [*(start for start, _ in marks[1:]), len(sql)]
-    kinds = {value: name for name, value in duckdb.token_type.__members__.items()}
+    # By number, since DuckDB's own values are slow to hash.
+    kinds = {each.value: name for name, each in duckdb.token_type.__members__.items()}
     found: list[Token] = []
     for (start, mark), limit in zip(marks, limits, strict=False):
-        kind, text = kinds[mark], sql[start:limit].rstrip()
+        kind, text = kinds[mark.value], sql[start:limit].rstrip()
         if kind == "comment" or not text:
             continue
         if len(text) > 1 and not text.isidentifier() and (extent := _EXTENT.match(text)):
@@ -72,7 +73,7 @@ def tokens(sql: str) -> tuple[Token, ...]:
             word = word[1:-1]
         elif text == "?":
             kind = "parameter"
-        elif found and found[-1].end == start and _PARAMETER.fullmatch(found[-1].text + " " + text):
+        elif sql[start - 1] in "$?" and found and _PARAMETER.fullmatch(f"{found[-1].text} {text}"):
             sign = found.pop()
             kind, start = "parameter", sign.start
             word = text = sign.text + text
@@ -86,10 +87,11 @@ def names(sql: str) -> frozenset[str]:
     return frozenset(token.word for token in tokens(sql) if token.is_name)
 
 
-def names_read(sql: str) -> set[str]:
+@lru_cache(256)
+def names_read(sql: str) -> frozenset[str]:
     """`names`, but for those that only follow AS, where they cannot read a column."""
     code = tokens(sql)
-    return {t.word for at, t in enumerate(code) if t.is_name and code[at - 1].word != "as"}
+    return frozenset(t.word for at, t in enumerate(code) if t.is_name and code[at - 1].word != "as")
 
 
 def statements(sql: str) -> list[tuple[Token, ...]]:

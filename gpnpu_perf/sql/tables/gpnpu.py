@@ -285,14 +285,15 @@ class TimelineTables:
         self._timelines, self.several = timelines, several
         self._given: dict[tuple[int, str], set[str]] = {}  # by connection and table
         self._built: dict[tuple[str, int], tuple[set[str], Columns]] = {}  # by table and first id
-        self._lock = threading.Lock()  # building may add to a timeline's strings
+        # Reading args may add to a timeline's strings, so such tables are built one at a time.
+        self._locks = {reads_args: threading.Lock() for reads_args in (True, False)}
 
     def provide(self, connection: "DuckDBPyConnection", name: str, columns: Wanted) -> None:
         """Make a table visible, with at least these columns."""
         costly, given = _costly_columns(name), self._given.get((id(connection), name))
         wanted = (given or set()) | (costly if columns is None else costly & {*columns})
         if wanted != given:
-            with self._lock:
+            with self._locks[name not in ("_gpnpu_machine", "_gpnpu_busy")]:
                 self._define(connection, name, wanted)
             self._given[id(connection), name] = wanted
 

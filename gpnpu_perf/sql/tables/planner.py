@@ -144,6 +144,7 @@ def _reached(sql: str) -> dict[str, str]:
     return _needed(names(with_reports(sql)), _shared_definitions())
 
 
+@cache
 def _shared_definitions() -> dict[str, str]:
     """A macro counts as a definition, since its body may name views and columns."""
     return sql_files(FOLDER) | {name: macro.body for name, macro in library.macros().items()}
@@ -224,6 +225,8 @@ def may_read_unnamed_columns(sql: str, tables: Container[str]) -> bool:
 
     A star counts only in a SELECT that reads such a table directly.
     """
+    if "#" not in sql and not any(name in _IMPLICIT or name in tables for name in names(sql)):
+        return False
     code = tokens(sql)
     words = [*(token.word for token in code), "", ""]
     blocks, row_names, values = [_Block()], set(), set()

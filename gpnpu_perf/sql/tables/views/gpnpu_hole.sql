@@ -8,7 +8,10 @@
 --   which the host sets up has the kind of set-up instead, as in `gpnpu_set_up`
 -- column start_time: The start of this part
 -- column end_time: Its end
-WITH by_launch AS MATERIALIZED (SELECT * FROM _gpnpu_hole_parts!(_gpnpu_machine) AS found),
+WITH by_launch AS MATERIALIZED (
+  SELECT p.* FROM _gpnpu_hole_parts!(_gpnpu_machine) AS p JOIN gpnpu_machine AS m USING (core_id)
+  WHERE p.start_time < m.end_time AND p.end_time > m.start_time
+),
 events AS MATERIALIZED (SELECT * FROM _gpnpu_host_set_up!() AS on_host),
 in_set_up AS MATERIALIZED (SELECT * FROM _gpnpu_idle_in_set_up!(by_launch, events) AS met),
 marked AS MATERIALIZED (
