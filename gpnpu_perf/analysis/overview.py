@@ -1,17 +1,20 @@
 """The three answers about one core's typical step, or its run. `analyze` puts them on a screen."""
 
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from gpnpu_perf.analysis.part import ALL
+from gpnpu_perf.analysis.part import ALL, busiest
 from gpnpu_perf.analysis.replay.finding import Advice
-from gpnpu_perf.analysis.summary import Record, Summary, suitable_reports
+from gpnpu_perf.analysis.summary import Record, Summary, has_host, suitable_reports
 from gpnpu_perf.common.errors import GpnpuError, without_notes
 from gpnpu_perf.inputs.arguments import InputOptions
 from gpnpu_perf.inputs.runs import one_run
-from gpnpu_perf.sql import Session
+from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import parse, saved_query
+from gpnpu_perf.sql.session import Request
 from gpnpu_perf.sql.tables.window import Part, PerCore
 from gpnpu_perf.trace.timeline import Core
 
@@ -51,43 +54,52 @@ class Overview:
 
 def overview_of(session: Session, part: Part) -> Overview | None:
     """None if no core is active."""
-    of_run = suitable_reports(session, part, (*_NOT_SHOWN, *_OF_THE_FOCUS))
+
+    def of_focus() -> tuple[Part, dict[str, Result]]:
+        shown = _typical_stretch(session, part) or part
+        return shown, suitable_reports(session, shown, (*_NOT_SHOWN, *_OF_THE_RUN))
+
+    of_run, (shown, reports) = session.side_by_side(
+        lambda: suitable_reports(session, part, (*_NOT_SHOWN, *_OF_THE_FOCUS)), of_focus
+    )
     if (run := Summary.of(of_run)) is None:
         return None
-    core = run.floor["core"]
-
-    def of_core(rows: list[Record]) -> list[Record]:
-        trace = run.floor.get("trace")
-        return [row for row in rows if row["core"] == core and trace in (None, row.get("trace"))]
-
-    # A part that the user chose is shown whole.
-    step = None if part.limits_time else run.typical_step()
-    shown, set_up = part, []
-    if step:
-        [found] = of_core(session.run(_STRETCHES).records())
-        stretch = found["core_id"], found["device_start"], found["device_end"]
-        shown = Part(window=PerCore((stretch,)))
-        set_up = of_core(session.run(parse("analyze", _SET_UP), None, part).records())
-    reports = suitable_reports(session, shown, (*_NOT_SHOWN, *_OF_THE_RUN))
-    focus = Summary.of(reports) or run
-    costs, waits = [], []
+    requests: dict[str, Request] = {}
+    if shown != part:
+        requests["set_up"] = parse("analyze", _SET_UP), None, part
     if "ops" in reports:
-        costs = of_core(session.run(parse("analyze", _UNKNOWN_COSTS), None, shown).records())
+        requests["costs"] = parse("analyze", _UNKNOWN_COSTS), None, shown
     else:
-        waits = of_core(session.run(saved_query("stalls"), {"operations": 1}, part).records())
+        requests["waits"] = saved_query("stalls"), {"operations": 1}, part
+    rows = {name: _of_core(run.floor, found) for name, found in session.run_all(requests).items()}
     timelines = (t for t in session.traces.loose if run.floor.get("trace") in (None, t.name))
-    devices = (each for timeline in timelines for each in timeline.cores if each.name == core)
+    devices = (core for t in timelines for core in t.cores if core.name == run.floor["core"])
     return Overview(
         run,
-        sum(row["duration"] for row in set_up),
-        step,
-        focus,
-        {row["part"]: row["unknown_cost"] for row in costs if row["unknown_cost"]},
-        _with_regions(waits),
+        sum(row["duration"] for row in rows.get("set_up", ())),
+        run.typical_step() if shown != part else None,
+        Summary.of(reports) or run,
+        {row["part"]: row["unknown_cost"] for row in rows.get("costs", ()) if row["unknown_cost"]},
+        _with_regions(rows.get("waits", [])),
         _quick_advice(session, part),
         next(devices, None),
         shown,
     )
+
+
+def _typical_stretch(session: Session, part: Part) -> Part | None:
+    """That of the busiest core's typical step. A part that the user chose is shown whole."""
+    overlap = session.run(saved_query("overlap"), None, part).records()
+    if part.limits_time or not overlap or not has_host(session, part):
+        return None
+    for step in _of_core(busiest(overlap), session.run(_STRETCHES, None, part)):
+        return Part(window=PerCore(((step["core_id"], step["device_start"], step["device_end"]),)))
+    return None
+
+
+def _of_core(core: Mapping[str, Any], result: Result) -> list[Record]:
+    rows = (row for row in result.records() if row["core"] == core["core"])
+    return [row for row in rows if core.get("trace") in (None, row.get("trace"))]
 
 
 def _with_regions(stalls: list[Record]) -> list[Record]:

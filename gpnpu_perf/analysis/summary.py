@@ -52,16 +52,12 @@ def suitable_reports(
         found = session.run_all({n: (saved_query(n), _PARAMETERS.get(n), part) for n in first})
         return {name: found[name] for name in names}
 
-    def counted(sql: str) -> set[str]:
-        rows = session.run(parse("analyze", sql), None, part).records()
-        return {name for row in rows for name, count in row.items() if count}
-
-    suits = counted(_SUITS)
+    suits = _counted(_SUITS, session, part)
     names = [*_ALWAYS, *(name for name in _OF_ANY_CHIP if name in suits)]
     # Whether these have figures shows only in running them.
     doubtful = {"roofline": "bound"} if "roofline" not in suits else {}
     doubtful |= {"memory": "peak_bytes"}
-    if "ops" in suits and counted(_HAS_HOST) - {"trace"}:
+    if has_host(session, part):
         names += [*_OF_THE_HOST, *doubtful]
     found = {
         name: result
@@ -79,6 +75,16 @@ def suitable_reports(
         if _most_idle_in(by_annotation) not in (_NO_OP, None):
             found["idle"] = by_annotation
     return found if "ranks" in without else found | job_reports(session, part)
+
+
+def has_host(session: Session, part: Part) -> bool:
+    is_hosted = "ops" in _counted(_SUITS, session, part)
+    return is_hosted and "events" in _counted(_HAS_HOST, session, part)
+
+
+def _counted(sql: str, session: Session, part: Part) -> set[str]:
+    rows = session.run(parse("analyze", sql), None, part).records()
+    return {name for row in rows for name, count in row.items() if count}
 
 
 def has_values(result: Result, column: str) -> bool:

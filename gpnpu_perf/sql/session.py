@@ -2,10 +2,11 @@
 
 import shlex
 import threading
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, Literal, Protocol, get_args
 
@@ -91,15 +92,18 @@ class Session:
             self.engine, self._turn = SharingEngine(self.engine), nullcontext()
 
     def run_all(self, requests: Mapping[str, Request]) -> dict[str, Result]:
-        """Side by side where the work is shared. They start in order, so the slowest go first."""
+        results = self.side_by_side(*(partial(self.run, *each) for each in requests.values()))
+        return dict(zip(requests, results, strict=True))
+
+    def side_by_side(self, *works: Callable[[], Any]) -> list[Any]:
+        """Their results. Where queries share their work, they run in threads and start in order."""
         from gpnpu_perf.sql.duck.sharing import SharingEngine
 
         if not isinstance(self.engine, SharingEngine):
-            return {name: self.run(*request) for name, request in requests.items()}
+            return [work() for work in works]
         with ThreadPoolExecutor(thread_count()) as pool:
             try:
-                results = pool.map(lambda request: self.run(*request), requests.values())
-                return dict(zip(requests, results, strict=True))
+                return list(pool.map(lambda work: work(), works))
             except KeyboardInterrupt:
                 self.engine.interrupt()
                 raise

@@ -137,3 +137,5 @@ def test_idle_time_in_set_up_is_named(tmp_path):
     rows = gp.query("breakdown", capture.write(tmp_path / "loading.json")).set_index("part")
     assert rows.loc["set_up", "duration"] == 500_000
     assert rows["duration"].sum() == 2 * 610_000
+    stalls = gp.query("stalls", tmp_path / "loading.json").set_index("cause")
+    assert stalls.stalled.to_dict() == {"module_loading": 500_000, "host": 90_000}

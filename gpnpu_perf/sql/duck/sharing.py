@@ -34,7 +34,7 @@ class SharingEngine:
     def __init__(self, first: DuckDbEngine) -> None:
         self._engines, self._free = [first], [first]
         self._answers: dict[tuple[str, str | None], Future[pa.Table]] = {}
-        self._lock = threading.Lock()
+        self._lock, self._is_interrupted = threading.Lock(), False
 
     def run(self, sql: str, window: str | None, frames: Mapping[str, pa.Table] = {}) -> pa.Table:
         assert not frames  # only users give those
@@ -44,6 +44,8 @@ class SharingEngine:
         return self._engines[0].known_names(kind, sql)
 
     def interrupt(self) -> None:
+        """Stop the queries that run, and those that other threads go on to ask for."""
+        self._is_interrupted = True
         for engine in self._engines:
             engine.connection.interrupt()
 
@@ -71,6 +73,8 @@ class SharingEngine:
 
     @contextmanager
     def _an_engine(self) -> Iterator[DuckDbEngine]:
+        if self._is_interrupted:
+            raise KeyboardInterrupt
         with self._lock:
             if not self._free:
                 self._free.append(self._engines[0].beside())
