@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -30,10 +31,12 @@ SIZE_VARIABLE, _DEFAULT_SIZE = "GPNPU_PERF_CACHE_SIZE", "4GB"
 _SPARE_DISK_BYTES = 1 << 30  # a command's own output must still fit
 _UNUSED_SECONDS, _ABANDONED_SECONDS = 30 * 24 * 3600, 600
 _OURS = re.compile(r"[0-9a-f]{32}[\w-]*\.trace|(?P<draft>\.[0-9a-f]{32}[\w.-]*\.part)")
+_PIECE_BYTES = 1 << 20  # of a column. To compress a whole one would take memory
+_CODEC, _POOL = "lz4_raw", pa.system_memory_pool()
 _WORD = struct.Struct("<I")
 
 _About = TypeVar("_About")
-_Place = tuple[str, int, int, int]  # a column's type and rows, and its bytes' start and stop
+_Place = tuple[str, int, list[int]]  # a column's type, its rows, and the edges of its pieces
 
 
 class _Index(msgspec.Struct):
@@ -51,9 +54,17 @@ class Contents(Generic[_About]):
     data: memoryview
 
     def column(self, name: str) -> Array:
-        kind, rows, start, stop = self.places[name]
-        size, pool = rows * np.dtype(kind).itemsize, pa.system_memory_pool()
-        return np.frombuffer(pa.decompress(self.data[start:stop], size, "lz4", False, pool), kind)
+        kind, rows, edges = self.places[name]
+        column = np.empty(rows, kind)
+        for piece, (start, stop) in zip(_pieces(column), pairwise(edges), strict=True):
+            plain = pa.decompress(self.data[start:stop], len(piece), _CODEC, False, _POOL)
+            piece[:] = np.frombuffer(plain, np.uint8)
+        return column
+
+
+def _pieces(column: Array) -> list[Array]:
+    plain = np.ascontiguousarray(column).view(np.uint8)
+    return [plain[at : at + _PIECE_BYTES] for at in range(0, len(plain), _PIECE_BYTES)]
 
 
 @dataclass(frozen=True)
@@ -119,9 +130,8 @@ class Folder:
         with atomic_output(path) as file:
             Path(file.name).chmod(0o600)
             for name, column in columns.items():
-                plain, start = np.ascontiguousarray(column).view(np.uint8), size
-                stop = add(pa.compress(plain, "lz4", False, pa.system_memory_pool()))
-                index.places[name] = column.dtype.str, len(column), start, stop
+                pieces = (pa.compress(piece, _CODEC, False, _POOL) for piece in _pieces(column))
+                index.places[name] = column.dtype.str, len(column), [size, *map(add, pieces)]
             add(text := msgspec.json.encode(index))
             add(_WORD.pack(len(text)))
             add(_WORD.pack(checksum))
