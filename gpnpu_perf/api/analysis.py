@@ -25,6 +25,7 @@ from gpnpu_perf.api.options import (
 from gpnpu_perf.api.traces import Outputs, planned_traces, write_traces
 from gpnpu_perf.common.errors import GpnpuError, import_extra, notify
 from gpnpu_perf.common.files import PathLike, keeping_inputs, plan_outputs, write_text
+from gpnpu_perf.common.progress import progress
 from gpnpu_perf.common.quantities import parse_choice, parse_percentage, parsed
 from gpnpu_perf.inputs.arguments import Traces, flattened
 from gpnpu_perf.inputs.kernels import MachineLike
@@ -59,12 +60,14 @@ def analyze(trace: Traces, **options: Unpack[Querying]) -> Analysis:
     return Analysis(analysis_rows(trace, Options(options)))
 
 
+@progress("Analyzing")
 def analysis_rows(trace: Traces, options: Options) -> dict[str, Result]:
     part = options.part()
     with analysing(session_on(trace, options, "duckdb", newest_run=True)) as session:
         return suitable_reports(session, part)
 
 
+@progress("Analyzing")
 def overview(trace: Traces, options: Options) -> Overview | None:
     """What the screen of `analyze` shows."""
     part = options.part()
@@ -72,6 +75,7 @@ def overview(trace: Traces, options: Options) -> Overview | None:
         return overview_of(session, part)
 
 
+@progress("Comparing")
 def diff(
     before: Traces,
     after: Traces,
@@ -182,6 +186,7 @@ def whatif(
 
 
 @keeping_inputs()
+@progress("Drawing")
 def plot(
     *traces: Traces,
     output: PathLike | None = None,
@@ -214,6 +219,7 @@ def plot(
 
 
 @keeping_inputs()
+@progress("Writing the report")
 def report(
     *traces: Traces,
     output: PathLike | None = None,

@@ -1,6 +1,5 @@
 """The entry point: finds the command, and turns errors into messages and exit statuses."""
 
-import ctypes
 import gc
 import importlib
 import io
@@ -19,8 +18,7 @@ from gpnpu_perf.cli.output import BAD_INPUT, INTERRUPTED, JsonMessages, emit, ex
 from gpnpu_perf.cli.parsing import Command, Group
 from gpnpu_perf.common.errors import GpnpuError, log
 from gpnpu_perf.common.files import keeping_inputs
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+from gpnpu_perf.common.memory import reuse_memory
 
 #: By the job that `--help` lists it under, each command and the module that has its function.
 _COMMANDS = {
@@ -64,7 +62,7 @@ def build_app(names: list[str]) -> typer.Typer:
 def main() -> NoReturn:
     # No command does linear algebra, and starting BLAS's threads costs more than some commands.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    _reuse_memory()
+    reuse_memory()
     signal.signal(signal.SIGTERM, _interrupt)
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # no nohup
         signal.signal(signal.SIGHUP, exit_on_signal)
@@ -113,16 +111,6 @@ def _run(arguments: list[str]) -> int:
     finally:
         log.removeHandler(notices)
     return 0
-
-
-def _reuse_memory() -> None:
-    """A fresh page costs more than most passes over it, most of all in a virtual machine."""
-    # There a huge page is fresh to the host too, and all of it is paid for at once.
-    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        # glibc would hand each of NumPy's temporary columns back to the system.
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 class _Notices(logging.Handler):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from gpnpu_perf.common.errors import GpnpuError, listed, notify, notify_each_once
 from gpnpu_perf.common.files import PathLike, by_numbers
+from gpnpu_perf.common.memory import release_memory
 from gpnpu_perf.common.progress import progress
 from gpnpu_perf.inputs.arguments import (
     InputOptions,
@@ -256,6 +257,7 @@ def _read_all(files: Sequence[str], options: ReadOptions) -> Iterator[Timeline]:
             yield cache.read_trace(file, options)
             if report:
                 report(done)
+    release_memory()
 
 
 def _one_stored(stored: "Stored") -> Timeline:

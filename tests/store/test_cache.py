@@ -101,16 +101,20 @@ def everything(timeline, deferred=True):
     return {name: plain(value) for name, value in fields.items()}
 
 
-def assert_same_each_time(path, steps, **options):
-    wanted = everything(gp.read_trace(path, no_cache=True, **options))
+def assert_same_each_time(path, steps):
+    with reading.opened(path) as source:
+        parsed = reading.parse(source, str(path))
+    before = everything(parsed.timeline)
+    wanted = everything(reading.interpret(parsed, reading.ReadOptions()))
+    assert everything(parsed.timeline) == before  # a thread writes it meanwhile
     steps.clear()
-    gp.read_trace(path, **options)
+    gp.read_trace(path)
     assert steps == ["parse", "interpret"]
     steps.clear()
-    assert everything(gp.read_trace(path, **options)) == wanted  # with its deferred args still due
+    assert everything(gp.read_trace(path)) == wanted  # with its deferred args still due
     assert "parse" not in steps
     steps.clear()
-    assert everything(gp.read_trace(path, **options)) == wanted
+    assert everything(gp.read_trace(path)) == wanted
     assert steps == []
 
 
