@@ -59,8 +59,8 @@ def overview_of(session: Session, part: Part) -> Overview | None:
         shown = _typical_stretch(session, part) or part
         return shown, suitable_reports(session, shown, (*_NOT_SHOWN, *_OF_THE_RUN))
 
-    of_run, (shown, reports) = session.side_by_side(
-        lambda: suitable_reports(session, part, (*_NOT_SHOWN, *_OF_THE_FOCUS)), of_focus
+    (shown, reports), of_run = session.both(
+        of_focus, lambda: suitable_reports(session, part, (*_NOT_SHOWN, *_OF_THE_FOCUS))
     )
     if (run := Summary.of(of_run)) is None:
         return None

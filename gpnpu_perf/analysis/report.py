@@ -23,6 +23,7 @@ from gpnpu_perf.trace.capture.graph import is_capture
 from gpnpu_perf.trace.timeline import Timeline
 
 _MOST_REGIONS = 7
+_PATH = "critical_path"
 _OF_AN_NPU = ("queue", "ddr_idle", "stalls")  # a capture's `idle` says more
 _MOMENT = re.compile("^(start|end|issue|ready|peak)_time$")  # times that are no lengths
 #: The saved queries on the page, in order, with their titles.
@@ -82,13 +83,22 @@ def report_on(timeline: Timeline, part: Part) -> Report:
         span = Span(start, max(end, start + 1))
         drawn = only_core(with_host_lanes(timeline, session, span), core)
         floors = _region_floors(session, overview) if not part.limits_time else {}
-        found = suitable_reports(session, part, ("regions", "lanes"))
-        left_out = {*found, *FURTHER, *_OF_AN_NPU * is_capture(timeline)}
-        rest = [name for name in TITLES if name not in left_out]
-        found |= session.run_all({name: (saved_query(name), None, part) for name in rest})
-        findings = overview.findings
-        findings = findings_if_any(timeline, part) if findings is None else findings
-        places = _places(findings, timeline, overview, span)
+
+        def advised() -> tuple[Advice, dict[int, Span], Result]:
+            findings = overview.findings
+            findings = findings_if_any(timeline, part) if findings is None else findings
+            places = _places(findings, timeline, overview, span)
+            # Only now, since it can use the graph that advice has built.
+            return findings, places, session.run(saved_query(_PATH), None, part)
+
+        def reported() -> dict[str, Result]:
+            found = suitable_reports(session, part, ("regions", "lanes"))
+            left_out = {*found, *FURTHER, _PATH, *_OF_AN_NPU * is_capture(timeline)}
+            rest = [name for name in TITLES if name not in left_out]
+            return found | session.run_all({name: (saved_query(name), None, part) for name in rest})
+
+        (findings, places, path), found = session.both(advised, reported)
+    found[_PATH] = path
     total = overview.run.floor["total"]
     tables = {name: found[name] for name in TITLES if name in found and _tells(found[name], total)}
     return Report(timeline, span, drawn, overview, findings, places, floors, tables)

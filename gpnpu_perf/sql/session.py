@@ -2,13 +2,12 @@
 
 import shlex
 import threading
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 from operator import itemgetter
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, Protocol, TypeVar, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +35,7 @@ Request = tuple[Query | PathLike, Parameters | None, Part]  # the arguments of `
 JOB_VIEW = "gpnpu_rank"  # a query that reads it is about the ranks of a job
 
 _RULES_SHOWN = 8
+_Own, _Other = TypeVar("_Own"), TypeVar("_Other")
 
 
 class Engine(Protocol):
@@ -92,20 +92,28 @@ class Session:
             self.engine, self._turn = SharingEngine(self.engine), nullcontext()
 
     def run_all(self, requests: Mapping[str, Request]) -> dict[str, Result]:
-        results = self.side_by_side(*(partial(self.run, *each) for each in requests.values()))
-        return dict(zip(requests, results, strict=True))
+        """Side by side where queries share their work. They start in order."""
+        with self._threads(thread_count()) as pool:
+            results = pool.map(lambda request: self.run(*request), requests.values())
+            return dict(zip(requests, results, strict=True))
 
-    def side_by_side(self, *works: Callable[[], Any]) -> list[Any]:
-        """Their results. Where queries share their work, they run in threads and start in order."""
+    def both(self, own: Callable[[], _Own], other: Callable[[], _Other]) -> tuple[_Own, _Other]:
+        """Do one in this thread, while another thread does the other, which must be queries."""
+        with self._threads(1) as pool:
+            later = pool.submit(other)
+            return own(), later.result()
+
+    @contextmanager
+    def _threads(self, count: int) -> Iterator[ThreadPoolExecutor]:
         from gpnpu_perf.sql.duck.sharing import SharingEngine
 
-        if not isinstance(self.engine, SharingEngine):
-            return [work() for work in works]
-        with ThreadPoolExecutor(thread_count()) as pool:
+        with ThreadPoolExecutor(count) as pool:
             try:
-                return list(pool.map(lambda work: work(), works))
+                yield pool
             except KeyboardInterrupt:
-                self.engine.interrupt()
+                if isinstance(self.engine, SharingEngine):
+                    self.engine.interrupt()
+                pool.shutdown(cancel_futures=True)
                 raise
 
     def run(

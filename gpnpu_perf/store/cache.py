@@ -281,12 +281,17 @@ class _Blocks:
 
     def restored(self, at: int, anew: Callable[[], Timeline]) -> ArgBlock:
         if file := self._folder.read(f"{self._name}-{at}", self._token, int):
-            added = file.column("strings.offsets"), file.column("strings.text")
-            ids = np.append(np.arange(self._known), self._strings.intern_buffers(*added))
+            added = StringPool()
+            added.intern_buffers(file.column("strings.offsets"), file.column("strings.text"))
+            ids = np.append(np.arange(self._known), self._ids_of(added))
             return _renumbered(_block(file.column), ids)
         twin = anew()
         (block,) = replace(twin.args, parts=(_widest(twin.args.parts[at]),)).blocks
-        return self._kept(at, _renumbered(block, self._strings.intern_pool(twin.strings)))
+        return self._kept(at, _renumbered(block, self._ids_of(twin.strings)))
+
+    def _ids_of(self, texts: StringPool) -> Array:
+        """One by one, since `intern_pool` would let other threads read the pool as it grows."""
+        return self._strings.intern_all(map(texts.get, range(len(texts))))
 
     def _kept(self, at: int, block: ArgBlock) -> ArgBlock:
         columns = _columns_of(block) | _texts_from(self._known, self._strings)

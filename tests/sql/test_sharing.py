@@ -72,4 +72,4 @@ def test_an_interrupt_stops_the_other_threads_queries(steps_with_set_up):
         raise KeyboardInterrupt
 
     with session_over(steps_with_set_up) as session, pytest.raises(KeyboardInterrupt):
-        session.side_by_side(interrupted, endless)
+        session.both(interrupted, endless)

@@ -183,9 +183,10 @@ CREATE PERFETTO MACRO gpnpu_containing(
   points TableOrSubquery, spans TableOrSubquery, keys ColumnNameList)
 RETURNS TableOrSubquery AS (
   -- trace_processor can only index a join on equality. A span shorter than 2^scale touches at most
-  -- two buckets of that width, so a point looks up its own bucket at each scale that is in use.
+  -- two buckets of that width, so a point looks up its own bucket at each scale that is in use. Only
+  -- even scales are used, which halves the lookups.
   WITH _scaled AS MATERIALIZED (
-    SELECT *, CAST(ceil(log2(end_time - start_time + 1)) AS INT) AS _scale
+    SELECT *, 2 * CAST(ceil(log2(end_time - start_time + 1) / 2) AS INT) AS _scale
     FROM $spans AS _spans WHERE end_time > start_time
   ),
   _buckets AS MATERIALIZED (

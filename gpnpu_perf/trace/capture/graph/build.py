@@ -142,6 +142,14 @@ def capture_graph(timeline: Timeline) -> CaptureGraph:
     return _BUILT[timeline]
 
 
+def graph_of_slices(timeline: Timeline) -> CaptureGraph:
+    """One that is kept for the same slices and arrows, or else a new one that is not kept."""
+    for other, graph in list(_BUILT.items()):
+        if other.slices is timeline.slices and other.flows is timeline.flows:
+            return graph
+    return new_graph(timeline)
+
+
 def new_graph(timeline: Timeline) -> CaptureGraph:
     return _Builder(Streams(HostEvents(timeline))).build()
 

@@ -7,7 +7,7 @@ also says how the time since the one before it was spent, and the view `gpnpu_pa
 import numpy as np
 
 from gpnpu_perf.trace.capture import graph as keys
-from gpnpu_perf.trace.capture.graph.build import CaptureGraph, Engine, new_graph
+from gpnpu_perf.trace.capture.graph.build import CaptureGraph, Engine, graph_of_slices
 from gpnpu_perf.trace.capture.graph.streams import latest_per
 from gpnpu_perf.trace.capture.host import HostKind
 from gpnpu_perf.trace.graph import NONE, EdgeKind
@@ -17,7 +17,7 @@ from gpnpu_perf.trace.timeline.grouping import is_among
 
 
 def path_columns(timeline: Timeline) -> NewArgs:
-    capture = new_graph(timeline)
+    capture = graph_of_slices(timeline)
     streams = capture.streams
     slack = np.maximum(capture.graph.slack(capture.body)[capture.body], 0)
     skipped, before = np.full(len(streams), -1), np.zeros((len(Engine), len(streams)), np.int64)
