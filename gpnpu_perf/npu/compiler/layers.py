@@ -16,6 +16,7 @@ class Stencil:
 
     Sizes are in pixels. Maps are taken to lie pixel by pixel, with a pixel's channels together.
     A step is cut only between sweeps of the array, since a sweep cut in two would cost twice.
+    The short sweep comes first: it is as much work as any, and waits for the least input.
     """
 
     height: int  # of the input
@@ -42,7 +43,7 @@ class Stencil:
         pixels = self.height * self.width
         if source.nbytes % pixels:
             return None
-        row = Window(source.nbytes // pixels * pes, source.nbytes // pixels * pes)
+        row = _sweep_window(source, pixels, pes)
         return Rows(ceil_div(pixels, pes), (row,), (row,))
 
     def sweep_rows(
@@ -52,10 +53,9 @@ class Stencil:
         if any(view.nbytes % self.result_pixels for view in writes):
             return None
         count = ceil_div(self.result_pixels, pes)
-        edges = [min(row * pes, self.result_pixels) for row in range(count + 1)]
-        sizes = (view.nbytes // self.result_pixels * pes for view in writes)
-        inputs = self._windows(reads, source, edges)
-        return Rows(count, inputs, tuple(Window(size, size) for size in sizes))
+        edges = [max(self.result_pixels - left * pes, 0) for left in range(count, -1, -1)]
+        results = tuple(_sweep_window(view, self.result_pixels, pes) for view in writes)
+        return Rows(count, self._windows(reads, source, edges), results)
 
     def tile_rows(
         self, reads: Sequence[View], source: View, writes: Sequence[View], index: int, count: int
@@ -70,13 +70,19 @@ class Stencil:
     def _windows(self, reads: Sequence[View], source: View, edges: list[int]) -> tuple[Window, ...]:
         """The smallest evenly moving window that covers each row's needs. Other reads are whole."""
         pixels, spans = self.height * self.width, list(map(self.needed, edges, edges[1:]))
-        stride = source.nbytes * (edges[1] - edges[0]) // self.result_pixels
+        stride = source.nbytes * (edges[-1] - edges[-2]) // self.result_pixels
         start = min(source.nbytes * low // pixels - n * stride for n, (low, _) in enumerate(spans))
         end = max(
             ceil_div(source.nbytes * high, pixels) - n * stride for n, (_, high) in enumerate(spans)
         )
         moving = Window(stride, end - start, start)
         return tuple(moving if view == source else Window(0, view.nbytes) for view in reads)
+
+
+def _sweep_window(view: View, pixels: int, pes: int) -> Window:
+    """Each sweep's bytes of a map, such that the last sweep is a full one."""
+    size = view.nbytes // pixels * pes
+    return Window(size, size, -(-view.nbytes % size))
 
 
 def stencil_of(nodes: Sequence[Node], machine: Machine) -> Stencil | None:

@@ -19,7 +19,7 @@ from gpnpu_perf.trace.graph.in_order import WaitKind
 
 _NEAR_THE_FLOOR = 1.02  # no other order of the steps is worth trying
 _WORK_TO_HIDE_A_WAIT = (0.5, 0.8, 1.2, 2.5)  # as multiples of that wait
-_FINER_BANDS = 20  # the first arrives sooner, but each repeats the exchanges, so more gain nothing
+_FINER_BANDS = (20, 40)  # each arrives sooner, but is one more copy and may repeat the exchanges
 _MOST_NAMES = 4  # in a selection, before a pattern is easier to read
 _FINER_COPIES = 32  # OCM's size over that of the largest copy
 
@@ -168,12 +168,13 @@ def _fusing_the_start(plan: _Plan) -> Iterator[Candidate]:
     )
     lasts = list(dict.fromkeys(_layer_of(now, at)[-1] for at in ends))
     tiles = len(_layer_of(now, computes[0]))
-    finer = _FINER_BANDS // tiles * tiles  # so that no band lies across two tiles
     for last in lasts:
         yield "store_and_forward", _fusing(now, computes[0], last)
     first = now.step_at(computes[0])
-    if 1 < tiles < finer and isinstance(first, p.Compute) and first.rows:
-        for last in lasts[:2]:  # bands that start sooner leave less of a wait to hide
+    for bands in _FINER_BANDS if isinstance(first, p.Compute) and first.rows else ():
+        finer = bands // tiles * tiles  # so that no band lies across two tiles
+        # Bands that start sooner leave less of a wait to hide.
+        for last in lasts[:2] if 1 < tiles < finer else ():
             yield "store_and_forward", _fusing(now, computes[0], last, finer)
 
 
