@@ -2,12 +2,12 @@
 
 A layer that takes the whole batch reads its weights once, but its activations grow with the batch
 and spill to DDR. Early layers have large activations and small weights, so they run once per
-sub-batch, with their weights kept in OCM. Sub-batches that are powers of two merge as the
+sub-batch, with their weights kept in OCM. Sub-batches merge as the
 activations shrink: with sizes 1, 2 and 4, layers A, B and C run as A A B A A B C. Where they never
 shrink, as in a transformer, the whole model runs once per sub-batch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate, takewhile
 
@@ -23,45 +23,90 @@ _BUDGETS = (1, 0.6, 0.35)
 _Sizes = tuple[int, ...]  # per group, the samples that it takes at once; they never fall
 
 
-def plan_batch(fused: Fused, batch: int, plan: Callable[[Fused], Plan]) -> Plan:
-    """The fastest plan, among a few choices of sub-batches.
-
-    One choice runs a smaller batch several times, so a larger batch is not slower per sample.
-    """
-    whole = plan(fused)
-    if batch == 1:
-        return whole
-    best = unsplit = (batch,) * len(fused.groups)
-    plans = {unsplit: whole}
-    scales = _scales(fused)
-    separable = len(list(takewhile(lambda one: _is_separable(one, batch, scales), fused.groups)))
-
-    def cycles(sizes: _Sizes) -> float:
-        if sizes not in plans:
-            plans[sizes] = plan(_split(fused, batch, sizes, scales))
-        return plans[sizes].rough_cycles
-
-    def even(size: int) -> _Sizes:
-        return (size,) * separable + unsplit[separable:]
-
-    if whole.spilled_bytes:
-        groups, rest = fused.groups[:separable], unsplit[separable:]
-        best = min((_sizes_within(n, groups, batch, whole) + rest for n in _BUDGETS), key=cycles)
-        # Where weights are too large to stay in OCM, loading them again can cost more than a spill.
-        shorter = [tuple(n if n < limit else batch for n in best) for limit in sorted(set(best))]
-        best = min([*shorter, best], key=cycles)
-    most, powers = 1 << (batch - 1).bit_length(), [batch]
-    while (most := most // 2) >= _smallest(batch):
-        previous = even(powers[-1])
-        powers.append(most)
-        best = min(best, tuple(map(min, best, even(most))), even(most), key=cycles)
-        if cycles(even(most)) > cycles(previous) and not plans[previous].spilled_bytes:
+def batch_plans(
+    fused: Fused,
+    batch: int,
+    plan: Callable[[Fused], Plan],
+    sliced_plans: Callable[[Fused, Plan], Iterable[Plan]],
+) -> list[Plan]:
+    """Plans for many choices of sub-batches, whole and in slices. One sample that fits has one."""
+    search = _Search(fused, batch, plan)
+    best = search.best_sizes()
+    if batch == 1 and not search.plan_of(best).spilled_bytes:
+        return [search.plan_of(best)]
+    # With slices a larger sub-batch fits, so the weights are loaded fewer times.
+    least = max(best[: search.separable], default=batch)
+    sliced: list[Plan] = []
+    for sizes in dict.fromkeys([best, *(search.even(n) for n in search.balanced if n >= least)]):
+        found = list(sliced_plans(search.split(sizes), search.plan_of(sizes)))
+        sliced += found
+        if all(one.spilled_bytes for one in (search.plan_of(sizes), *found)):
             break
-    # Sub-batches of about equal size, so that the last does not load all weights for a few samples.
-    near = min(powers, key=lambda size: cycles(even(size)))
-    balanced = sorted({ceil_div(batch, count) for count in range(1, MAX_SUB_BATCHES + 1)})
-    others = [even(size) for size in balanced if near < 2 * size < 4 * near and near < batch]
-    return plans[min([best, *others], key=cycles)]
+    return [*search.plans.values(), *sliced]
+
+
+class _Search:
+    def __init__(self, fused: Fused, batch: int, plan: Callable[[Fused], Plan]) -> None:
+        self._fused, self._batch, self._plan, self._scales = fused, batch, plan, _scales(fused)
+        self.plans: dict[_Sizes, Plan] = {}
+        separable = (_is_separable(group, batch, self._scales) for group in fused.groups)
+        #: How many of the first groups can take a part of the batch.
+        self.separable = sum(takewhile(bool, separable)) if batch > 1 else 0
+        #: Ascending sizes that leave no small last sub-batch to load all weights for.
+        self.balanced = sorted({ceil_div(batch, count) for count in range(1, MAX_SUB_BATCHES + 1)})
+        self._rest = (batch,) * (len(fused.groups) - self.separable)
+
+    def even(self, size: int) -> _Sizes:
+        return (size,) * self.separable + self._rest
+
+    def split(self, sizes: _Sizes) -> Fused:
+        is_whole = sizes == self.even(self._batch)
+        return self._fused if is_whole else _split(self._fused, self._batch, sizes, self._scales)
+
+    def plan_of(self, sizes: _Sizes) -> Plan:
+        if sizes not in self.plans:
+            self.plans[sizes] = self._plan(self.split(sizes))
+        return self.plans[sizes]
+
+    def cost(self, sizes: _Sizes) -> float:
+        return self.plan_of(sizes).cost
+
+    def best_sizes(self) -> _Sizes:
+        batch, cost, even = self._batch, self.cost, self.even
+        best = even(batch)
+        if not self.separable:
+            return best
+        if (whole := self.plan_of(best)).spilled_bytes:
+            groups = self._fused.groups[: self.separable]
+            fitting = (_sizes_within(n, groups, batch, whole) + self._rest for n in _BUDGETS)
+            best = min(fitting, key=cost)
+            # Loading weights again, where OCM cannot keep them, can cost more than a spill.
+            shorter = (tuple(n if n < top else batch for n in best) for top in sorted(set(best)))
+            best = min([*shorter, best], key=cost)
+        most, powers = 1 << (batch - 1).bit_length(), [batch]
+        while (most := most // 2) >= _smallest(batch):
+            previous = even(powers[-1])
+            powers.append(most)
+            best = min(best, tuple(map(min, best, even(most))), even(most), key=cost)
+            if cost(even(most)) > cost(previous) and not self.plan_of(previous).spilled_bytes:
+                break
+        near = min(powers, key=lambda size: cost(even(size)))
+        others = [even(size) for size in self.balanced if near <= 2 * size < 4 * near]
+        return self._refined(min([best, *others], key=cost))
+
+    def _refined(self, best: _Sizes) -> _Sizes:
+        """Move a size by one sample while that helps: five maps of 14 x 14 just fill 1,024 PEs."""
+        while True:
+            sizes = best[: self.separable]
+            near = [
+                tuple(new if n == old else n for n in sizes) + self._rest
+                for old in sorted(set(sizes))
+                for new in (old - 1, old + 1)
+                if _smallest(self._batch) <= new <= self._batch
+            ]
+            previous, best = best, min([best, *near], key=self.cost)
+            if best == previous:
+                return best
 
 
 def _smallest(batch: int) -> int:
@@ -120,6 +165,13 @@ def _split(fused: Fused, batch: int, sizes: _Sizes, scales: set[str]) -> Fused:
             for value in (*node.stored_inputs, *node.outputs):
                 size_of.setdefault(value.name, size)
 
+    def cut(samples: range, size: int) -> list[range]:
+        """Each larger size cuts first, since it may be no multiple of this one."""
+        parts = [samples]
+        for level in sorted({n for n in sizes if n >= size}, reverse=True):
+            parts = [some for part in parts for some in _sub_batches(part, level)]
+        return parts
+
     def share(value: Value, samples: range) -> Value:
         if len(samples) == batch or value.is_constant or value.name in scales:
             return value
@@ -132,7 +184,7 @@ def _split(fused: Fused, batch: int, sizes: _Sizes, scales: set[str]) -> Fused:
             return [value]
         return [
             replace(share(value, some), name=_named(value.name, some))
-            for some in _sub_batches(samples, size)
+            for some in cut(samples, size)
         ]
 
     def for_samples(values: tuple[Value, ...], samples: range) -> Iterator[Value]:
@@ -161,7 +213,7 @@ def _split(fused: Fused, batch: int, sizes: _Sizes, scales: set[str]) -> Fused:
     results = fused.results | {
         _named(name, some): _named(label, some)
         for name, label in fused.results.items()
-        for some in _sub_batches(every, size_of.get(name, batch))
+        for some in cut(every, size_of.get(name, batch))
     }
     inputs = [part for value in fused.inputs for part in parts_of(value, every)]
     return Fused(inputs, list(groups_for(every, sorted(set(sizes)))), results)

@@ -18,10 +18,13 @@ OUTPUT = "Identity"  # marks a model output; the model's own Identity nodes beco
 
 @dataclass(frozen=True)
 class Group:
-    """The nodes of one layer. Groups with the same name share their weights and their code."""
+    """The nodes of one layer. Groups with the same name share their code."""
 
     name: str
     nodes: list[Node]
+    part: str = ""  # which slice of the layer it is. Groups of one name and part share weights
+    beside: bool = False  # it runs on the tiles of the group before it, which has the same input
+    accumulates: bool = False  # its result may overwrite what it adds to its product
 
 
 @dataclass(frozen=True)

@@ -148,3 +148,4 @@ class Layer:
     note: str = ""
     stencil: Stencil | None = None  # how its result depends on the input that it gathers
     converts: tuple[int, int] | None = None  # bits before and after, if that is all that it does
+    updates: dict[Buffer, Buffer] = field(default_factory=dict)  # a result, and what it may replace

@@ -33,52 +33,62 @@ _PART_OF_FINISHING = ("Cast", "QuantizeLinear")
 
 def lower(fused: Fused, machine: Machine, precision: Precision) -> list[Layer]:
     lowering = _Lowering(fused, machine, precision)
-    lowered = [(group.nodes[0], lowering.layer_of(group)) for group in fused.groups]
-    lowered = [(first, layer) for first, layer in lowered if layer.writes]
+    lowered = [(group, lowering.layer_of(group)) for group in fused.groups]
+    lowered = [(group, layer) for group, layer in lowered if layer.writes]
     if not lowered:
         raise GpnpuError(NOTHING_TO_RUN)
-    if machine.overlaps_windows:
-        return _with_windows_overlapped(lowered, machine)
-    return [layer for _, layer in lowered]
-
-
-def _with_windows_overlapped(lowered: list[tuple[Node, Layer]], machine: Machine) -> list[Layer]:
-    """A layer of the window engine runs beside the convolution before it, as one layer.
-
-        array   | conv        | conv  |
-        window  | pool |      | depthwise |
-
-    The pair takes as long as the slower one. A result that only the second reads is never stored.
-    """
     readers = Counter(buffer for _, layer in lowered for buffer in layer.reads)
     layers: list[Layer] = []
     follows_convolution = False
-    for first, layer in lowered:
-        is_window = costs.is_for_window_engine(first, machine)
+    for group, layer in lowered:
+        first = group.nodes[0]
+        is_window = machine.overlaps_windows and costs.is_for_window_engine(first, machine)
         if is_window and follows_convolution:
-            layers[-1] = _side_by_side(layers[-1], layer, readers, machine)
+            layers[-1] = _overlapped(layers[-1], layer, readers, machine)
+        elif group.beside:
+            layers[-1] = _on_one_input(layers[-1], layer, readers)
         else:
             layers.append(layer)
         follows_convolution = not is_window and first.op in ("Conv", "ConvTranspose")
     return layers
 
 
-def _side_by_side(array: Layer, window: Layer, readers: Counter[Buffer], machine: Machine) -> Layer:
-    reads = dict(array.reads)
-    for buffer, nbytes in window.reads.items():
-        if buffer not in array.writes:
+def _overlapped(array: Layer, window: Layer, readers: Counter[Buffer], machine: Machine) -> Layer:
+    """A layer of the window engine runs beside the convolution before it, as one layer.
+
+        array   | conv        | conv  |
+        window  | pool |      | depthwise |
+
+    The pair takes as long as the slower one.
+    """
+    both = _merged(array, window, readers)
+    mac = max(array.mac, window.mac, ceil_div(both.macs, machine.pes * machine.macs_per_pe))
+    alu = max(array.mac + array.alu, window.mac + window.alu, mac) - mac
+    return replace(both, mac=mac, alu=alu)
+
+
+def _on_one_input(first: Layer, second: Layer, readers: Counter[Buffer]) -> Layer:
+    """Two projections as one product with the weights of both, so that the input is read once."""
+    factors = [first.factors[0], first.factors[1] + second.factors[1]]
+    name = f"{first.name} + {second.name}"
+    return replace(_merged(first, second, readers), name=name, factors=factors)
+
+
+def _merged(first: Layer, second: Layer, readers: Counter[Buffer]) -> Layer:
+    """A result that only the second layer reads is never stored."""
+    reads = dict(first.reads)
+    for buffer, nbytes in second.reads.items():
+        if buffer not in first.writes:
             reads[buffer] = max(reads.get(buffer, 0), nbytes)
-    stored = [one for one in array.writes if one not in window.reads or readers[one] > 1]
-    macs = array.macs + window.macs
-    mac = max(array.mac, window.mac, ceil_div(macs, machine.pes * machine.macs_per_pe))
+    stored = [one for one in first.writes if one not in second.reads or readers[one] > 1]
     return replace(
-        array,
-        operators=array.operators + window.operators,
+        first,
+        operators=first.operators + second.operators,
         reads=reads,
-        writes=stored + window.writes,
-        mac=mac,
-        alu=max(array.mac + array.alu, window.mac + window.alu, mac) - mac,
-        macs=macs,
+        writes=stored + second.writes,
+        mac=first.mac + second.mac,
+        alu=first.alu + second.alu,
+        macs=first.macs + second.macs,
     )
 
 
@@ -94,6 +104,7 @@ class _Lowering:
                     f"free_activations has an {unknown_name('operator', name, OPERATORS)}"
                 )
         self._constants: dict[tuple[str, int], Buffer] = {}
+        self._own_weights = ""  # the name for those of the group that is being lowered
         self._buffers = {
             value.name: Buffer(value.name, _nbytes(value.elements, value.bits), "input")
             for value in fused.inputs
@@ -104,7 +115,7 @@ class _Lowering:
         for group in fused.groups:
             for value in (value for node in group.nodes for value in node.stored_inputs):
                 if value.is_constant and value.elements >= MIN_SHARED_ELEMENTS:
-                    readers[value.name].add(group.name)
+                    readers[value.name].add(group.name + group.part)
             made = {value.name for node in group.nodes for value in node.outputs}
             self._shared |= {v.name for node in group.nodes for v in node.stored_inputs} - made
         self._shared_weights = {name for name, layers in readers.items() if len(layers) > 1}
@@ -113,6 +124,7 @@ class _Lowering:
         first, *rest = nodes = group.nodes
         operators = [first.op, *(node.op for node in rest if node.op != OUTPUT)]
         layer = Layer(group.name, operators, {}, [], mac=0, alu=self._machine.layer_cycles)
+        self._own_weights = f"{group.name}.weights{group.part}"
         if kind_of(first) is Kind.PRODUCT:
             self._multiply(layer, nodes)
         else:
@@ -128,6 +140,11 @@ class _Lowering:
         if first.op not in OPERATORS:
             layer.note = f"unknown operator {first.op}, costed as elementwise"
         self._write(layer, nodes)
+        if group.accumulates:
+            result, factors = layer.writes[-1], [one for side in layer.factors for one in side]
+            terms = (one for one, n in layer.reads.items() if one.nbytes == n == result.nbytes)
+            if term := next((one for one in terms if one not in factors), None):
+                layer.updates = {result: term}
         return layer
 
     def _multiply(self, layer: Layer, nodes: list[Node]) -> None:
@@ -178,6 +195,7 @@ class _Lowering:
     def _read(self, layer: Layer, nodes: list[Node], weights: int, padding: int = 0) -> Buffer:
         """Record what the nodes read from outside. Their own constants share one buffer."""
         reads: dict[Buffer, int] = {}
+        looks_up = False
         for node in nodes:
             for position, value in enumerate(node.inputs):
                 picked = whole = value.elements or 1
@@ -190,10 +208,13 @@ class _Lowering:
                             reads[self._constant(part.name, nbytes)] = nbytes
                         else:
                             weights += ceil_div(nbytes * picked, whole)
+                            looks_up |= picked < whole
                     elif buffer := self._buffers.get(part.name):
                         share = ceil_div(buffer.nbytes * picked, whole)
                         reads[buffer] = max(reads.get(buffer, 0), share)
-        constants = self._constant(f"{layer.name}.weights", weights, padding)
+        constants = self._constant(self._own_weights, weights, padding)
+        if looks_up:  # each sub-batch picks other rows of the table, so it has a buffer of its own
+            constants = replace(constants)
         reads = {constants: constants.nbytes} | reads
         layer.reads = {buffer: nbytes for buffer, nbytes in reads.items() if nbytes}
         return constants

@@ -37,8 +37,8 @@ class Memory:
     homes: dict[Buffer, tuple[Space, int]]  # with the address; all other buffers are in DDR
 
     def is_resident(self, buffer: Buffer) -> bool:
-        """Whether these are weights that are loaded once, and then stay in OCM."""
-        return buffer.purpose == "constant" and buffer in self.homes
+        """Whether these are weights or an input that are loaded once, and then stay in OCM."""
+        return buffer.purpose != "scratch" and buffer in self.homes
 
     def space_of(self, buffer: Buffer) -> Space:
         return self.homes[buffer][0] if buffer in self.homes else "ddr"
@@ -64,20 +64,33 @@ def plan_memory(layers: list[Layer], machine: Machine, piece: int) -> Memory:
     lrm, ocm = machine.pes * machine.lrm_size, machine.ocm_size
     _require_room(machine, min(SLOTS) * piece)
     staging = min(max(ocm // 2, 3 * piece), ocm, max(SLOTS) * piece)
-    lives, reused = _lifetimes(layers), _reused_constants(layers)
+    lives, reused = _lifetimes(layers), _read_again(layers)
     waiting = _waiting_results(layers, lives)
     if not machine.keeps_activations:
-        lives = {}
+        lives, reused = {}, {one: life for one, life in reused.items() if one.purpose != "input"}
+    replaced = _updated_in_place(layers, lives)
+    for result, first in replaced.items():
+        lives[first] = (lives[first][0], lives.pop(result)[1])
     # A byte of memory saves the most traffic if activations pass through it, one after another.
-    order = sorted([*lives, *reused], key=lambda one: (one in waiting, one in reused, one.nbytes))
+    order = sorted(
+        [*lives, *reused], key=lambda one: (one in waiting, one.purpose == "constant", one.nbytes)
+    )
     homes: dict[Buffer, tuple[Space, int]] = {}
     rooms: dict[Space, range] = {"lrm": range(lrm // 4), "ocm": range(staging, ocm)}
     for space, room in rooms.items():
         lives |= reused if space == "ocm" else {}
-        left = [one for one in order if one in lives and one not in homes]
-        for buffer, offset in _stack(left, lives).items():
-            if offset + buffer.nbytes <= len(room):
-                homes[buffer] = (space, room.start + offset)
+        # In LRM a step reads the whole of a buffer, so no step could overwrite a part of it.
+        placed = homes.keys() | (replaced.values() if space == "lrm" else ())
+        left = [one for one in order if one in lives and one not in placed]
+        offsets = _within(len(room), left, lives)
+        activations = [one for one in left if one.purpose != "constant"]
+        if space == "ocm" and not offsets.keys() >= set(activations):
+            # Largest first leaves fewer holes, but would spill the wrong buffers if any must go.
+            order = [*activations[::-1], *(one for one in left if one.purpose == "constant")]
+            packed = _within(len(room), order, lives)
+            offsets = packed if packed.keys() >= set(activations) else offsets
+        homes |= {buffer: (space, room.start + offset) for buffer, offset in offsets.items()}
+    homes |= {result: homes[first] for result, first in replaced.items() if first in homes}
     return Memory(piece, *SLOTS[staging // piece], range(lrm // 4, lrm), ocm - staging, homes)
 
 
@@ -123,26 +136,37 @@ def _waiting_results(layers: list[Layer], lives: dict[Buffer, Lifetime]) -> set[
     return waiting
 
 
-def _reused_constants(layers: list[Layer]) -> dict[Buffer, Lifetime]:
-    """Weights that are read more than once. Loads run ahead, so they live from the first layer."""
+def _updated_in_place(layers: list[Layer], lives: dict[Buffer, Lifetime]) -> dict[Buffer, Buffer]:
+    """Per result that overwrites an operand, the first buffer to have held those bytes."""
+    firsts: dict[Buffer, Buffer] = {}
+    for index, layer in enumerate(layers):
+        for result, operand in layer.updates.items():
+            if result in lives and operand in lives and lives[operand][1] == index:
+                firsts[result] = firsts.get(operand, operand)
+    return firsts
+
+
+def _read_again(layers: list[Layer]) -> dict[Buffer, Lifetime]:
+    """Weights and inputs that are read repeatedly. Loads run ahead, so they live from the start."""
+    in_part = {one for layer in layers for one, n in layer.reads.items() if n < one.nbytes}
     reads: Counter[Buffer] = Counter()
     lives = {}
     for index, layer in enumerate(layers):
         for buffer in layer.reads:
             reads[buffer] += layer.rounds
-            if buffer.purpose == "constant" and reads[buffer] > 1:
+            if buffer.purpose != "scratch" and reads[buffer] > 1 and buffer not in in_part:
                 lives[buffer] = (0, index)
     return lives
 
 
-def _stack(buffers: list[Buffer], lives: dict[Buffer, Lifetime]) -> dict[Buffer, int]:
-    """First-fit offsets in an unbounded memory, placing the buffers in the order given.
+def _within(size: int, buffers: list[Buffer], lives: dict[Buffer, Lifetime]) -> dict[Buffer, int]:
+    """First-fit offsets for the buffers that fit a memory, placing them in the order given.
 
-    A real memory takes the buffers that end inside it. So a larger one holds all that a smaller
-    one does, and fragmentation can spill a buffer but never overflow the memory.
+    They are placed as if the memory had no end. So a larger one holds all that a smaller one
+    does, and fragmentation can spill a buffer but never overflow the memory.
     """
-    offsets = first_fit(*_columns(buffers, lives), np.arange(len(buffers)))
-    return dict(zip(buffers, offsets.tolist(), strict=True))
+    offsets = first_fit(*_columns(buffers, lives), np.arange(len(buffers))).tolist()
+    return {one: at for one, at in zip(buffers, offsets, strict=True) if at + one.nbytes <= size}
 
 
 def _columns(buffers: list[Buffer], lives: dict[Buffer, Lifetime]) -> tuple[Array, Array, Array]:

@@ -1,18 +1,20 @@
-"""The compiler's passes, in order: read, fuse, lower, plan memory, tile and schedule."""
+"""The compiler's passes, in order: read, fuse, split, lower, plan, and schedule."""
 
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from gpnpu_perf.common.errors import GpnpuError, listed
 from gpnpu_perf.common.files import PathLike, open_input
-from gpnpu_perf.machine import Machine
+from gpnpu_perf.machine import Machine, load_machine
 from gpnpu_perf.npu.compiler.attention import with_attention_fused
-from gpnpu_perf.npu.compiler.batching import plan_batch
+from gpnpu_perf.npu.compiler.batching import batch_plans
 from gpnpu_perf.npu.compiler.caches import tokens_of, with_caches_in_place
 from gpnpu_perf.npu.compiler.costs import pool_width
 from gpnpu_perf.npu.compiler.dimensions import batch_of, symbols_of
@@ -22,34 +24,32 @@ from gpnpu_perf.npu.compiler.lowering import lower
 from gpnpu_perf.npu.compiler.precision import Precision, Types
 from gpnpu_perf.npu.compiler.reading import parse, read_graph
 from gpnpu_perf.npu.compiler.schedule import schedule
+from gpnpu_perf.npu.compiler.slicing import sliced_plans
 from gpnpu_perf.npu.compiler.tiling import Plan, plan_layers
 from gpnpu_perf.npu.kernel import Kernel
+from gpnpu_perf.npu.sim import engine
 
 _MB = 1 << 20
+_ROUGH_ERROR = 0.06  # between two plans' rough costs, as seen on MiniLM and ResNet-50
+_MOST_RIVALS, _RIVAL_STEPS = 4, 10_000  # that many tiles take about three seconds to build
 
 
-def compile_onnx(
-    path: PathLike,
-    machine: Machine,
-    *,
-    quantize: str | None = None,
-    dims: Mapping[str, int] | None = None,
-    allow_unknown: bool = False,
-    input_type: Types = None,
-    output_type: Types = None,
-) -> Kernel:
-    """A kernel that runs an ONNX model on `machine`. Only shapes are read, not weights.
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `compile_onnx` and `spills_of`."""
 
-    `quantize` costs a float model as if it were int8, int4 or fp16. `dims` gives symbolic sizes
-    their values. `allow_unknown` costs unknown operators as elementwise. `input_type` and
-    `output_type` say how DDR holds those tensors: one type, or a type per name.
-    """
-    precision = Precision.of(machine, quantize, input_type, output_type)
-    with _opened(path) as file:
-        graph = _graph_of(file, path, machine, dims, allow_unknown)
-        return schedule(Path(path).stem, _plan_of(graph, machine, precision), machine).build(
-            notes=_notes(graph, machine, precision), batch=graph.batch, tokens=tokens_of(graph)
-        )
+    quantize: str | None = None  # costs a float model as if it were int8, int4 or fp16
+    dims: Mapping[str, int] | None = None  # the values of symbolic sizes
+    allow_unknown: bool = False  # costs unknown operators as elementwise
+    # How DDR holds those tensors: one type, or a type per name.
+    input_type: Types = None
+    output_type: Types = None
+
+
+def compile_onnx(path: PathLike, machine: Machine, **options: Any) -> Kernel:
+    """A kernel that runs an ONNX model on `machine`. Only shapes are read, not weights."""
+    with _model(path, machine, Options(**options)) as model:
+        return model.fastest(model.finalists(machine), machine)[1]
 
 
 class Spills(NamedTuple):
@@ -57,36 +57,81 @@ class Spills(NamedTuple):
     ocm_size: int  # with which there are none
 
 
-def spills_of(
-    path: PathLike,
-    machine: Machine,
-    *,
-    quantize: str | None = None,
-    dims: Mapping[str, int] | None = None,
-    allow_unknown: bool = False,
-    input_type: Types = None,
-    output_type: Types = None,
-) -> Spills | None:
+def spills_of(path: PathLike, machine: Machine, **options: Any) -> Spills | None:
     """What `compile_onnx` would spill, if more OCM can end that.
 
     The size is in whole MB. It is found by planning the model again, so it is known to suffice.
     """
-    precision = Precision.of(machine, quantize, input_type, output_type)
-    with _opened(path) as file:
-        graph = _graph_of(file, path, machine, dims, allow_unknown)
-        plan = _plan_of(graph, machine, precision)
-        if not plan.spilled_bytes or not machine.keeps_activations:
-            return None
+    with _model(path, machine, Options(**options)) as model:
+
+        def spilling(target: Machine) -> Plan | None:
+            plans = model.finalists(target)
+            is_open = len({bool(one.spilled_bytes) for one in plans}) > 1
+            plan = model.fastest(plans, target)[0] if is_open else plans[0]
+            return plan if plan.spilled_bytes else None
 
         def suffices(megabytes: int) -> bool:
-            larger = machine.with_settings(ocm_size=megabytes * _MB)
-            return not _plan_of(graph, larger, precision).spilled_bytes
+            return not spilling(machine.with_settings(ocm_size=megabytes * _MB))
 
+        if not machine.keeps_activations or not (plan := spilling(machine)):
+            return None
         low = high = machine.ocm_size // _MB + 1
         while not suffices(high):
             low, high = high + 1, 2 * high
         least = low + bisect_left(range(low, high), True, key=suffices)
         return Spills(plan.spilled_bytes / plan.ddr_bytes, least * _MB)
+
+
+@dataclass(frozen=True)
+class _Model:
+    name: str
+    graph: Graph
+    precision: Precision
+
+    def finalists(self, machine: Machine) -> list[Plan]:
+        """The plans that their rough costs cannot tell apart, as many as are quick to build."""
+
+        def plan(fused: Fused) -> Plan:
+            return plan_layers(lower(fused, machine, self.precision), machine)
+
+        sliced = partial(sliced_plans, precision=self.precision, plan=plan)
+        plans = batch_plans(
+            fuse(self.graph, machine, self.precision), self.graph.batch, plan, sliced
+        )
+        best, *others = sorted(plans, key=lambda one: one.cost)
+        close = [one for one in others if one.cost < (1 + _ROUGH_ERROR) * best.cost]
+        totals = accumulate(one.steps for one in close[:_MOST_RIVALS])
+        return [best, *(one for one, n in zip(close, totals, strict=False) if n <= _RIVAL_STEPS)]
+
+    def fastest(self, plans: list[Plan], machine: Machine) -> tuple[Plan, Kernel]:
+        """Timed at the default machine's rates, since a schedule must not depend on bandwidth."""
+        graph, reference = (
+            self.graph,
+            load_machine(pes=machine.pes, macs_per_pe=machine.macs_per_pe),
+        )
+        notes, tokens = _notes(graph, machine, self.precision), tokens_of(graph)
+
+        def built(plan: Plan) -> tuple[Plan, Kernel]:
+            k = schedule(self.name, plan, machine)
+            return plan, k.build(notes=notes, batch=graph.batch, tokens=tokens)
+
+        def cost(entry: tuple[Plan, Kernel]) -> float:
+            plan, kernel = entry
+            return (
+                engine.schedule(engine.stream_of(kernel), kernel, reference).cycles
+                + plan.traffic_penalty
+            )
+
+        return min(map(built, plans), key=cost) if plans[1:] else built(plans[0])
+
+
+@contextmanager
+def _model(path: PathLike, machine: Machine, options: Options) -> Iterator[_Model]:
+    precision = Precision.of(machine, options.quantize, options.input_type, options.output_type)
+    with _opened(path) as file:
+        graph = read_graph(file, Path(path).parent, options.dims or {}, options.allow_unknown)
+        graph = _without_wide_pools(with_attention_fused(with_caches_in_place(graph)), machine)
+        yield _Model(Path(path).stem, graph, precision)
 
 
 @contextmanager
@@ -97,24 +142,6 @@ def _opened(path: PathLike) -> Iterator[BinaryIO]:
             yield file
         except GpnpuError as error:
             raise GpnpuError(f"{path}: {error}") from None
-
-
-def _graph_of(
-    file: BinaryIO,
-    path: PathLike,
-    machine: Machine,
-    dims: Mapping[str, int] | None,
-    allow_unknown: bool,
-) -> Graph:
-    graph = read_graph(file, Path(path).parent, dims or {}, allow_unknown)
-    return _without_wide_pools(with_attention_fused(with_caches_in_place(graph)), machine)
-
-
-def _plan_of(graph: Graph, machine: Machine, precision: Precision) -> Plan:
-    def plan(fused: Fused) -> Plan:
-        return plan_layers(lower(fused, machine, precision), machine)
-
-    return plan_batch(fuse(graph, machine, precision), graph.batch, plan)
 
 
 def _without_wide_pools(graph: Graph, machine: Machine) -> Graph:

@@ -17,6 +17,7 @@ MANY_STEPS, MAX_STEPS = 30_000, 200_000
 # machine's own ratio, because the schedule must not depend on bandwidth.
 DDR_PENALTY = 4
 DDR_RATE, OCM_RATE = 19, 110  # bytes a cycle on the published machine, assumed for the same reason
+PENALTY_SHARE = 0.1  # small, so that only near ties go to the plan with fewer bytes
 
 
 @dataclass(frozen=True)
@@ -76,32 +77,58 @@ class Plan:
         resident = sum(one.nbytes for one in self.memory.homes if self.memory.is_resident(one))
         return resident + sum(one.traffic for one in self._in_ddr)
 
+    @property
+    def traffic_penalty(self) -> float:
+        """In cycles, for what a slower memory would expose: spills, and DDR that is half busy."""
+        at_half_rate = max(2 * self.ddr_bytes / DDR_RATE - self.rough_cycles, 0)
+        return PENALTY_SHARE * (self.spilled_bytes / DDR_RATE + at_half_rate)
+
+    @property
+    def cost(self) -> float:
+        return self.rough_cycles + self.traffic_penalty
+
+    @property
+    def steps(self) -> int:
+        return sum(tiling.steps for tiling in self.tilings)
+
     @cached_property
     def rough_cycles(self) -> float:
         """Enough to rank plans. Layers run in turn, and loads run ahead by the staging slots."""
         memory = self.memory
         loaded: set[Buffer] = set()
         ahead = memory.load_slots * memory.piece / DDR_RATE
-        now = loads_end = 0.0
+        now = loads_end = last_step = 0.0
         for tiling in self.tilings:
-            resident = {one.buffer for one in tiling.inputs if memory.is_resident(one.buffer)}
-            loads = self._traffic(tiling.inputs, "ddr") + sum(b.nbytes for b in resident - loaded)
-            loaded |= resident
-            loads_end = max(loads_end, now - ahead) + loads / DDR_RATE
-            reads = self._traffic(tiling.inputs, "ddr", "ocm") / OCM_RATE
+            loads = {one: self._loaded_bytes(one, loaded) / DDR_RATE for one in tiling.inputs}
+            loaded.update(one.buffer for one in tiling.inputs)
+            loads_start = max(loads_end, now - ahead)
+            loads_end = loads_start + sum(loads.values())
+            # An operand with one slot is brought while the array waits, or under the layer before.
+            held = [one for one in tiling.inputs if one.slots == 1]
+            if tiles := max((one.tiles for one in held), default=0):
+                loading = sum(loads[one] for one in held) / tiles
+                reading = sum(one.tile_bytes for one in held) / OCM_RATE
+                now = max(now + max(reading - last_step, 0), loads_start + loading)
+                now += (tiles - 1) * max(reading, loading - ahead)
+            reads = sum(one.traffic for one in tiling.inputs if one.slots > 1) / OCM_RATE
             writes = self._traffic(tiling.outputs, "ddr", "ocm") / OCM_RATE
             stores = self._traffic(tiling.outputs, "ddr") / DDR_RATE
             stages = (reads, tiling.layer.mac + tiling.layer.alu, max(writes, stores))
+            last_step = max(stages) / tiling.steps
             # The slowest stage sets the pace. Nothing hides the others' first and last tiles.
             now = max(now + max(stages) + (sum(stages) - max(stages)) / tiling.steps, loads_end)
         return now
+
+    def _loaded_bytes(self, operand: Operand, loaded: set[Buffer]) -> int:
+        if self.memory.is_resident(operand.buffer):
+            return 0 if operand.buffer in loaded else operand.nbytes
+        return self._traffic([operand], "ddr")
 
     def _traffic(self, operands: list[Operand], *spaces: str) -> int:
         return sum(one.traffic for one in operands if self.memory.space_of(one.buffer) in spaces)
 
     def require_few_steps(self) -> None:
-        steps = sum(tiling.steps for tiling in self.tilings)
-        if steps > MAX_STEPS:
+        if (steps := self.steps) > MAX_STEPS:
             worst = max(self.tilings, key=lambda tiling: tiling.steps)
             raise GpnpuError(
                 f"the machine is too small for it: it takes {steps:,} tiles ({worst.steps:,} in "

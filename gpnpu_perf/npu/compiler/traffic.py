@@ -46,8 +46,8 @@ class Traffic:
         self._k, self._memory = k, memory
         self._names = UniqueNames()
         self._homes: dict[Buffer, View] = {}
-        self._originals: dict[Buffer, View] = {}  # of resident weights, in DDR
-        self._planned_bytes: Counter[Buffer] = Counter()  # of resident weights, to be loaded
+        self._originals: dict[Buffer, View] = {}  # of resident buffers, in DDR
+        self._planned_bytes: Counter[Buffer] = Counter()  # of resident buffers, to be loaded
         self._unfinished: set[Buffer] = set()  # not fully written, so not to be read yet
         self._to_load: deque[Piece] = deque()  # from DDR, not yet requested
         self._to_read: deque[Piece] = deque()  # from anywhere, not yet read into LRM
@@ -61,8 +61,9 @@ class Traffic:
         if buffer not in self._homes:
             name, purpose = self._names.claim(buffer.name.replace("@", "_")), buffer.purpose
             if self._memory.is_resident(buffer):
-                original = self._k.constant(name, buffer.nbytes, padding=buffer.padding)
-                self._originals[buffer] = original
+                self._originals[buffer] = self._k.tensor(
+                    name, buffer.nbytes, "ddr", purpose=purpose, padding=buffer.padding
+                )
                 name, purpose = self._names.claim(f"{name}@ocm"), "scratch"
             self._homes[buffer] = self._k.tensor(
                 name,
@@ -87,7 +88,7 @@ class Traffic:
             elif (
                 self._memory.is_resident(tile.buffer) and start == self._planned_bytes[tile.buffer]
             ):
-                # The first pass over the weights goes through them in order, and loads them.
+                # The first pass goes through the buffer in order, and loads it.
                 self._planned_bytes[tile.buffer] = piece.part.stop
                 self._to_load.append(piece)
 

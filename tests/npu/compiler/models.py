@@ -45,6 +45,47 @@ def from_text(folder, graph, opset=18, **weights):
     return path
 
 
+def transformer(folder, tokens, width, heads, hidden=0, layers=1, packed=False):
+    """Attention with its projections. With `hidden`, whole layers: norms, residuals and all."""
+    weights, lines, x = {}, [], "x"
+
+    def product(result, source, rows, columns):
+        weights.update({f"w{result}": (rows, columns), f"b{result}": (columns,)})
+        lines.append(f"m{result} = MatMul ({source}, w{result})")
+        lines.append(f"{result} = Add (m{result}, b{result})")
+
+    def norm(result, source):
+        weights[f"g{result}"] = (width,)
+        lines.append(f"{result} = LayerNormalization ({source}, g{result})")
+        return result
+
+    for n in range(layers):
+        source = norm(f"n{n}", x) if hidden else x
+        if packed:
+            product(f"qkv{n}", source, width, 3 * width)
+            lines.append(f"q{n}, k{n}, v{n} = Split <axis=2, num_outputs=3> (qkv{n})")
+        for name, axes in (("q", "0,2,1,3"), ("k", "0,2,3,1"), ("v", "0,2,1,3")):
+            if not packed:
+                product(f"{name}{n}", source, width, width)
+            lines.append(f"r{name}{n} = Reshape ({name}{n}, heads)")
+            lines.append(f"t{name}{n} = Transpose <perm=[{axes}]> (r{name}{n})")
+        lines.append(f"s{n} = MatMul (tq{n}, tk{n})  p{n} = Softmax (s{n})")
+        lines.append(f"a{n} = MatMul (p{n}, tv{n})  ta{n} = Transpose <perm=[0,2,1,3]> (a{n})")
+        lines.append(f"ra{n} = Reshape (ta{n}, flat)")
+        product(f"o{n}", f"ra{n}", width, width)
+        x, given = f"o{n}", x
+        if hidden:
+            lines.append(f"mid{n} = Add ({given}, {x})")
+            product(f"up{n}", norm(f"nmid{n}", f"mid{n}"), width, hidden)
+            lines.append(f"h{n} = Relu (up{n})")
+            product(f"down{n}", f"h{n}", hidden, width)
+            lines.append(f"{(x := f'x{n}')} = Add (mid{n}, down{n})")
+    graph = f"""(float[batch,{tokens},{width}] x) => (float[] {x})
+        <int64[4] heads = {{0,0,{heads},{width // heads}}}, int64[3] flat = {{0,0,{width}}}>
+        {{ {" ".join(lines)} }}"""
+    return from_text(folder, graph, **weights)
+
+
 def with_random_weights(source, target):
     """A copy of a model whose external weights are missing, which a runtime can run."""
     model, rng = onnx.load(source, load_external_data=False), np.random.default_rng(0)

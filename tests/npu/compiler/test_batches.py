@@ -1,5 +1,6 @@
 """A batch reuses its weights, and its activations stay on chip."""
 
+import random
 import re
 
 import onnx
@@ -7,7 +8,7 @@ import pytest
 
 import gpnpu_perf as gp
 from gpnpu_perf.npu.kernel import program as p
-from tests.npu.compiler.models import bytes_of, from_text, macs_of, steps_of
+from tests.npu.compiler.models import bytes_of, from_text, macs_of, steps_of, transformer
 
 # A stem whose activations are 1.5 MB a sample, with a residual, and a head with large weights.
 NETWORK = """(float[batch,3,64,64] x) => (float[] y, float[] side) {
@@ -64,6 +65,28 @@ def test_a_larger_batch_is_not_slower_per_inference(tmp_path):
     kernels = (gp.load_kernel(path, dims={"batch": size}) for size in (1, 2, 4, 7, 8))
     rates = [gp.simulate(kernel).inferences_per_second for kernel in kernels]
     assert rates == sorted(rates)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_batch_of_a_transformer_falls_far_below_a_smaller_one(tmp_path, seed):
+    """The machine is small, so that the batch outgrows it, as a real one outgrows the default."""
+    rng = random.Random(seed)
+    heads = rng.choice([2, 3, 4])
+    path = transformer(tmp_path, rng.choice([48, 64]), 64 * heads, heads, 256 * heads, layers=2)
+    machine = gp.load_machine(pes=256, ocm_size=rng.choice([1200, 1500]) * 1024)
+    best = 0
+    for batch in range(3, 9):
+        run = gp.simulate(gp.load_kernel(path, machine, dims={"batch": batch}), machine)
+        best = max(best, run.inferences_per_second)
+        assert run.exact and run.inferences_per_second > 0.95 * best
+
+
+def test_each_sub_batch_loads_its_own_rows_of_a_table(tmp_path):
+    graph = """(int64[batch,512] ids) => (float[] y) {
+        rows = Gather (table, ids)  soft = Softmax (rows)  y = ReduceMax <keepdims=0> (soft) }"""
+    path = from_text(tmp_path, graph, table=(30_000, 1024))
+    kernel = gp.load_kernel(path, dims={"batch": 4})
+    assert bytes_of(kernel, p.Load) >= 4 * 512 * 1024 * 4
 
 
 def test_a_sweep_names_the_least_ocm_that_ends_the_spills(tmp_path, caplog):

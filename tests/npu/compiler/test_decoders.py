@@ -159,6 +159,6 @@ def test_a_windowed_or_packed_cache_moves_only_what_it_holds(
             (q, k, v, pk, pv, lengths, total) }}"""
     kernel = gp.load_kernel(from_text(tmp_path, graph), quantize="none")
     assert macs_of(kernel) == 2 * 512 * (past + 1)
-    # The new keys and values are read for the product, and again to be stored.
-    assert bytes_of(kernel, p.Load) == 1024 + 4 * 256 + 2 * past * position_bytes
+    # The new keys and values are loaded once, for the product and to be stored.
+    assert bytes_of(kernel, p.Load) == 1024 + 2 * 256 + 2 * past * position_bytes
     assert bytes_of(kernel, p.Store) == 1024 + 2 * position_bytes
