@@ -39,8 +39,7 @@ SELECT trace, core, unit, rank, coalesce(compute, 0) AS compute,
     WHEN without_peer > 0
       THEN without_peer || ' of its ' || collectives || ' collectives name no peer, and are left out'
     WHEN times_last IS NULL THEN 'no other rank has its collectives: give the files of all ranks'
-    WHEN clock_offset IS NOT NULL
-      THEN 'an estimated clock offset of ' || clock_offset || ' ' || unit || ' was applied'
+    WHEN clock_offset IS NOT NULL THEN 'an estimated clock offset was applied: see gpnpu_rank'
     WHEN incomplete > 0
       THEN incomplete || ' of its ' || collectives || ' collectives are missing on some rank'
   END AS note

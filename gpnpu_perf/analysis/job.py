@@ -64,6 +64,9 @@ class Stragglers:
         collectives = sum(rank["times_last"] or 0 for rank in ranks)
         if count > max(1, _FEW * min(len(ranks), collectives)):
             return Stragglers([], None, 0)
+        # Those that are nearly as late as the last one counted belong with it.
+        alike = late[count - 1]["caused_wait"] / 2
+        count += sum(count > 1 and (rank["caused_wait"] or 0) >= alike for rank in late[count:])
         excess, kind = max(
             (worst[kind] - median_low(rank[kind] for rank in others or ranks), kind)
             for kind in ("compute", "idle")

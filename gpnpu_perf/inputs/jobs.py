@@ -28,15 +28,20 @@ from gpnpu_perf.trace.timeline import Role, Timeline
 if TYPE_CHECKING:
     from gpnpu_perf.store.reading import Stored
 
-#: A job is large past both of these. A replay takes about 1 kB a slice.
+#: A job is large past both of these.
 MOST_WHOLE_TRACES, MOST_WHOLE_SLICES = 16, 1_500_000
 FEW_TRACES = 8  # that stand for it
+_BYTES_PER_SLICE = 1000  # of a joined job, with its tables
 
 Reader = Callable[[Sequence[str]], Iterable[Timeline]]  # traces in full, by their names
 
 
-def is_large(traces: int, slices: int) -> bool:
+def _is_large(traces: int, slices: int) -> bool:
     return traces > MOST_WHOLE_TRACES and slices > MOST_WHOLE_SLICES
+
+
+def is_large_run(run: StoredRun) -> bool:
+    return _is_large(len(run.entries), run.slices)
 
 
 def only_job(stored: "Stored", about: Part | None) -> list[Timeline]:
@@ -96,7 +101,13 @@ def ranks_of(stored: "Stored", job: StoredRun, about: Part | None) -> list[Timel
         notify_each_once((each.name, note) for each in timelines for note in each.notes)
         return timelines
 
-    if about is None or not is_large(len(by_name), sum(e.summary["slices"] for e in job.entries)):
+    if not is_large_run(job):
+        return read(by_name)
+    if about is None:
+        notify(
+            f"{stored.label}: this needs all {len(by_name):,} ranks in memory, which takes about "
+            f"{job.slices * _BYTES_PER_SLICE / 1e9:,.0f} GB. A tag or a pattern can pick fewer"
+        )
         return read(by_name)
     opened = partial(RanksSession, stored.only(job.entries), [job])
     return _few_of(job.alignment, opened, read, about)
@@ -108,13 +119,13 @@ def ranks_in_turn(timelines: Iterable[Timeline], read: Reader, about: Part) -> l
     for timeline in coming:
         held.append(timeline)
         slices += len(timeline.slices)
-        if is_large(len(held), slices):
+        if _is_large(len(held), slices):
             break
     is_job = all(core.hosted for timeline in held for core in timeline.cores) and any(
         (timeline.slices.role == Role.COLLECTIVE).any() for timeline in held
     )
     # A step is found from the host's events, which would be let go.
-    if not is_large(len(held), slices) or not is_job or about.step is not None:
+    if not _is_large(len(held), slices) or not is_job or about.step is not None:
         return [*held, *coming]
     members = [Member.of(each).device_only() for each in chain(_emptied(held), coming)]
     runs = current_runs([member.timeline for member in members])

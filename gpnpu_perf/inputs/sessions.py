@@ -14,10 +14,13 @@ from gpnpu_perf.inputs.runs import (
     with_notices_shown,
 )
 from gpnpu_perf.sql import EngineName, Result, Session
+from gpnpu_perf.sql.lang import library
 from gpnpu_perf.sql.lang.catalog import Query, is_saved, saved_query
 from gpnpu_perf.sql.lang.naming import Parameters
+from gpnpu_perf.sql.lang.tokens import names
 from gpnpu_perf.sql.session import JOB_VIEW
 from gpnpu_perf.sql.tables import planner
+from gpnpu_perf.sql.tables.gpnpu import BUILDERS
 from gpnpu_perf.sql.tables.trace_set import TraceSet
 from gpnpu_perf.sql.tables.window import WHOLE, Part
 from gpnpu_perf.store.address import store_address
@@ -26,6 +29,13 @@ if TYPE_CHECKING:
     from gpnpu_perf.store.reading import Stored
 
 _DEVICE_ONLY_REPORTS = ("collectives", "ranks")
+_OF_RANKS = {
+    JOB_VIEW,
+    "gpnpu_collective",
+    "gpnpu_collectives",
+    "gpnpu_ranks",
+    *_DEVICE_ONLY_REPORTS,
+}
 
 
 class _SessionWithJob(Session):
@@ -119,13 +129,18 @@ class _SessionOnAStore(_SessionWithJob):
         return super()._run_apart(query, params, part)
 
     def _key_for(self, query: Query, part: Part) -> object:
-        return self.traces.refresh(), _is_of_a_job(query), _of_one_rank(query, part)
+        return (
+            self.traces.refresh(),
+            _is_of_a_job(query),
+            _reads_only_ranks(query),
+            _of_one_rank(query, part),
+        )
 
     def _joined(self, query: Query, part: Part) -> Session | None:
         """Each job joined, beside the store's other traces. None if it has no job."""
         if not self._stored.may_hold_jobs:
             return None
-        from gpnpu_perf.inputs.jobs import ranks_of
+        from gpnpu_perf.inputs.jobs import is_large_run, ranks_of
         from gpnpu_perf.store.jobs import Contents, entries_beside
         from gpnpu_perf.store.sessions import RanksSession
         from gpnpu_perf.trace.capture.job import join
@@ -137,7 +152,9 @@ class _SessionOnAStore(_SessionWithJob):
             return super()._joined(query, part) if is_one_run else None
         if not jobs:
             return None
-        if self._is_on_disk and _is_of_a_job(query):
+        # Sketches give the cores other ids than a folder does, and users can see those.
+        must_be_lean = _reads_only_ranks(query) and any(map(is_large_run, jobs))
+        if self._is_on_disk and (_is_of_a_job(query) or must_be_lean):
             joined = named_apart(with_notices_shown(job.alignment.joined()) for job in jobs)
             return RanksSession(stored, jobs, joined)
         about = _of_one_rank(query, part)
@@ -175,6 +192,14 @@ def open_session(
 def _is_of_a_job(query: Query) -> bool:
     """Whether it is `ranks` or `collectives`. A user's file may have a report's name."""
     return query.name in _DEVICE_ONLY_REPORTS and query == saved_query(query.name)
+
+
+def _reads_only_ranks(query: Query) -> bool:
+    """Whether it reads nothing but the views and reports of a job, and no kernel's `id`."""
+    used, ours = names(query.sql), {*planner.public_views(), *BUILDERS, *library.macros(), "traces"}
+    reads_ids = "id" in used or planner.may_read_unnamed_columns(query.sql, {"gpnpu_collective"})
+    others = {name for name in used if name in ours or name.startswith("_")} - _OF_RANKS
+    return not others and not reads_ids
 
 
 def _reads_devices_only(query: Query, part: Part) -> bool:

@@ -56,6 +56,10 @@ class StoredRun:
         return ranks.distributed_info(self.first.timeline).world_size
 
     @property
+    def slices(self) -> int:
+        return sum(entry.summary["slices"] for entry in self.entries)
+
+    @property
     def core_names(self) -> set[str]:
         return {core.name for member in self.members for core in member.timeline.cores}
 

@@ -13,6 +13,8 @@ import pytest
 import gpnpu_perf
 from gpnpu_perf.store import workers
 from tests.store.test_safety import PATIENCE, wait_for
+from tests.support.job_model import Job
+from tests.support.large_job import write_large_job
 from tests.support.stores import assert_tidy
 
 WORKER = [sys.executable, "-m", "distributed.cli.dask_worker"]
@@ -69,6 +71,14 @@ def test_a_sweep_on_dask_builds_the_same_store(cluster, cli, tmp_path):
     remote = cli(*grid, "-o", tmp_path / "dask", "--scheduler", cluster[0].scheduler_address)
     assert remote.json == cli(*grid, "-o", tmp_path / "local").json
     assert_same(tmp_path / "dask", tmp_path / "local")
+
+
+@pytest.mark.thorough
+def test_ranks_that_dask_reads_are_one_job(cluster, store, tmp_path):
+    planted = write_large_job(Job(ranks=3, steps=2, layers=2), tmp_path / "ranks", 6)
+    gpnpu_perf.add_to_store(store, tmp_path / "ranks", scheduler=cluster[0].scheduler_address)
+    found = gpnpu_perf.query("ranks", store)
+    assert list(found.waiting_for_others) == planted.waiting
 
 
 @pytest.mark.thorough

@@ -87,6 +87,21 @@ def test_other_sql_sees_the_folders_job(job):
     assert rows(store, sql) == rows(folder, sql)
 
 
+def test_sql_on_a_large_jobs_ranks_reads_no_events(job, large, monkeypatch):
+    sql = """SELECT rank, max(caused_wait) AS caused, sum(waiting) AS waited
+      FROM ranks JOIN gpnpu_collective USING (rank) GROUP BY rank ORDER BY rank"""
+    monkeypatch.setattr(reading.Stored, "unpacked", None)
+    assert rows(job[1], sql) == rows(job[0], sql)
+
+
+def test_real_ranks_have_the_references_collectives(store, shared_traces):
+    reference = json.loads((shared_traces / "pytorch" / "expected.json").read_text())["dlrm"]
+    gp.add_to_store(store, shared_traces / "pytorch" / "dlrm")
+    assert [(c["skew"], c["last_rank"], c["duration"]) for c in rows(store, "collectives")] == [
+        (c["start_skew"], c["last_rank"], c["shortest_duration"]) for c in reference["collectives"]
+    ]
+
+
 @pytest.mark.thorough
 def test_commands_say_what_they_say_of_the_folder(job, cli):
     folder, store, planted = job

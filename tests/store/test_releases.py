@@ -9,6 +9,7 @@ import gpnpu_perf
 from gpnpu_perf.sql.tables import gpnpu, schema
 from gpnpu_perf.store import layout
 from gpnpu_perf.trace.timeline import Role
+from tests.support.job_model import Job, write_job
 from tests.support.store_fixtures import ODD_ARGS
 from tests.support.stores import assert_tidy, contents, rows
 
@@ -36,6 +37,13 @@ def test_the_frozen_sample_takes_more_traces(sample, small_traces):
     gpnpu_perf.remove_from_store(sample, "host.json")
     gpnpu_perf.add_to_store(sample, file)
     assert_tidy(sample)
+
+
+def test_the_frozen_ranks_are_one_job(pytestconfig, tmp_path):
+    """Rank 2 has no sketch, since the release before those added it."""
+    folder = write_job(Job(ranks=3, steps=1, layers=2, straggler=2), tmp_path / "ranks")
+    frozen = pytestconfig.rootpath / "tests" / "samples" / "store_v1_ranks"
+    assert rows(frozen, "ranks") == rows(folder, "ranks")
 
 
 def new_fact(monkeypatch):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -49,12 +50,14 @@ class Source:
         self.siblings: dict[str, Stamp | None] = {}
         self._consumed = self._expanded = 0
         self._opened_size = 0  # of the file, once a library reads it past `pieces`
-        self.head, self.pieces = _peek(self._read(file))
+        # With no circle of references, a file that was only peeked into frees its buffers at once.
+        weak = weakref.proxy(self)
+        self.head, self.pieces = _peek(Source._read(weak, file))
         self.compressions: list[str] = []
         while self.head.startswith((_GZIP, _ZSTD)) and len(self.compressions) < _MAX_COMPRESSIONS:
             is_zstd = self.head.startswith(_ZSTD)
             self.compressions.append("zstd" if is_zstd else "gzip")
-            self.head, self.pieces = _peek(self.expand(self.pieces, is_zstd))
+            self.head, self.pieces = _peek(Source.expand(weak, self.pieces, is_zstd))
 
     def expand(self, pieces: Iterator[bytes], is_zstd: bool) -> Iterator[bytes]:
         """Decompress gzip, zlib or zstd, as far as the data is sound."""
