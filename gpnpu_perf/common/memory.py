@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 _tuned: Any = None  # the C library, once it keeps what is freed
 
 
@@ -18,6 +18,7 @@ def reuse_memory() -> None:
         # glibc would hand each of NumPy's temporary columns back to the system.
         library.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         library.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        library.mallopt(_M_ARENA_MAX, 1)  # or what one thread frees is of no use to another
         _tuned = library
 
 

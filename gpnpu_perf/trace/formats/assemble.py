@@ -159,12 +159,12 @@ def gains_from_threads(sample: EventTable) -> bool:
     return bool(sample.slow_steps <= _FEW_STEPS + sample.phase.size // _EVENTS_PER_SLOW_STEP)
 
 
-def append_events(whole: EventTable, part: EventTable, first_text_id: int) -> None:
+def append_events(whole: EventTable, part: EventTable, text_of: Array, first_text_id: int) -> None:
     """Leave `whole` as if its own scanner had gone on to read `part`.
 
-    In a key, a number from `first_text_id` up is that much more than a string id.
+    `text_of` has the id in `whole` of each of its texts. In a key, a number from `first_text_id`
+    up is that much more than a string id.
     """
-    text_of = whole.strings.intern_pool(part.strings)
 
     def renumbered(table: Array, is_text: Array) -> memoryview:
         keys, is_text = table.copy(), is_text & (table >= 0)

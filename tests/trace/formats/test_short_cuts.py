@@ -60,6 +60,32 @@ def test_an_escape_at_every_place_in_a_text(tmp_path):
     assert args_of(write_events(tmp_path / "trace.json", texts)) == dicts
 
 
+def test_every_escape_gives_its_character(tmp_path):
+    codes = [*range(0x82), 0x7FF, 0x800, 0xD7FF, 0xE000, 0xFFFF, 0x1F600]
+    dicts = [{"text": f"{chr(code)}/{chr(code)}"} for code in codes]
+    texts = [json.dumps(each).replace("/", "\\/") for each in dicts]
+    assert args_of(write_events(tmp_path / "trace.json", texts)) == dicts
+
+
+def test_long_integers_keep_every_digit_that_fits(tmp_path):
+    numbers = [
+        sign * (2**bits + n) for bits in (62, 63, 64) for n in (-2, -1, 0) for sign in (1, -1)
+    ]
+    found = args_of(write_events(tmp_path / "trace.json", [f'{{"n":{n}}}' for n in numbers]))
+    wanted = [n if -(2**63) <= n < 2**64 else float(n) for n in numbers]
+    assert repr([each["n"] for each in found]) == repr(wanted)
+
+
+@pytest.mark.parametrize("number", [0xAB, 2**62 - 1, 2**64 - 5])
+def test_a_flow_id_in_hex_meets_its_other_spellings(number, tmp_path):
+    ids = [f"0X{number:X}", f"0x{number:016x}", f"0x{number:x}g", (number + 2**63) % 2**64 - 2**63]
+    events = [{"ph": "X", "ts": 2 * n, "dur": 1} for n in range(4)]
+    events += [{"ph": "sttt"[n], "ts": 2 * n, "id": ids[n], "name": "f"} for n in range(4)]
+    (path := tmp_path / "trace.json").write_text(json.dumps(events))
+    flows = gp.read_trace(path).flows
+    assert (flows.source.tolist(), flows.sink.tolist()) == ([0, 1], [1, 3])
+
+
 def test_long_reals_are_rounded_as_python_rounds_them(tmp_path):
     rng = random.Random(0)
     reals = [repr(rng.uniform(-1, 1) * 10 ** rng.randrange(-9, 20)) for _ in range(300)]

@@ -33,11 +33,39 @@ from gpnpu_perf.trace.timeline import Array, Timeline
 # exactly at that segment, between two events. Otherwise it scans the segment itself.
 
 
-_SEGMENT_BYTES = 2 << 20  # so that those in flight stay in the processor's cache
+_SEGMENT_BYTES = 4 << 20  # so that those in flight stay in the processor's cache
+_MOST_KEPT_TEXT_BYTES = 8 << 20  # so that texts which never repeat are not all held twice
 _SEARCHED_BYTES = 1 << 16
 _BETWEEN_EVENTS = re.compile(
     rb'\}(?=\s{0,200},\s{0,200}\{\s{0,200}"(?:ph|name|cat|pid|tid|ts|args)")'
 )
+
+
+class _Helper:
+    """A thread's scanner. It serves for many segments, as it knows the file's layouts and texts."""
+
+    def __init__(self) -> None:
+        self.scanner = scan.ChromeScanner(2 * _SEGMENT_BYTES, True)
+        self._text_of = np.empty(0, np.int32)  # the main scanner's id for each of its texts
+
+    def scan(self, segment: bytes) -> "_Helper | None":
+        """None unless it is whole events from end to end, with no text to repair."""
+        scanner = self.scanner
+        try:
+            used = scanner.feed(segment, False)
+        except TooDeep:  # it may have begun inside a string
+            return None
+        is_plain = not (scanner.detours or scanner.base_us or scanner.events.strings.repaired)
+        return self if used == len(segment) and is_plain else None
+
+    def hand_over(self, whole: EventTable) -> Array:
+        """Move its events there. Returns their picoseconds that rounding took."""
+        events, sub_ns = self.scanner.events, self.scanner.sub_ns.array().copy()
+        new = whole.strings.intern_pool(events.strings, len(self._text_of))
+        self._text_of = np.append(self._text_of, new)
+        append_events(whole, events, self._text_of, scan.TEXT_ID)
+        self.scanner.drop_events()
+        return sub_ns
 
 
 def _scan_all(
@@ -54,16 +82,14 @@ def _scan_all(
         return used
 
     def left_to_scan() -> Iterator[bytes]:
-        spare: list[scan.ChromeScanner] = []
+        spare: list[_Helper] = []
         for segment, ahead in _scanned_ahead(_segments(pieces), spare):
             if ahead is None or unread or scanner.state != scan.EVENTS or scanner.base_us:
                 yield segment
             else:
-                sub_ns.append((scanner.events.phase.size, ahead.sub_ns.array().copy()))
-                append_events(scanner.events, ahead.events, scan.TEXT_ID)
-                # All its texts are joined each time, so one with many is not worth keeping.
-                if len(ahead.events.strings.buffers()[1]) < _SEGMENT_BYTES // 4:
-                    ahead.drop_events()
+                first = scanner.events.phase.size
+                sub_ns.append((first, ahead.hand_over(scanner.events)))
+                if len(ahead.scanner.events.strings.buffers()[1]) < _MOST_KEPT_TEXT_BYTES:
                     spare.append(ahead)
                 yield b""  # for the progress bar
 
@@ -95,9 +121,8 @@ def _segments(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _scanned_ahead(
-    segments: Iterator[bytes], spare: list[scan.ChromeScanner]
-) -> Iterator[tuple[bytes, scan.ChromeScanner | None]]:
-    """`spare` scanners are used again, since they know the file's layouts and texts."""
+    segments: Iterator[bytes], spare: list[_Helper]
+) -> Iterator[tuple[bytes, _Helper | None]]:
     first, second = next(segments), next(segments, None)
     if second is None:
         yield first, None
@@ -106,30 +131,17 @@ def _scanned_ahead(
 
     with ThreadPoolExecutor(thread_count()) as pool:
         # The first segment opens the file, which only the main scanner can read.
-        waiting: deque[tuple[bytes, Future[scan.ChromeScanner | None] | None]] = deque(
-            [(first, None)]
-        )
+        waiting: deque[tuple[bytes, Future[_Helper | None] | None]] = deque([(first, None)])
         helps = True
         for segment in chain([second], segments, [None]):
             if segment is not None:
-                scanner = spare.pop() if spare else None
-                waiting.append((segment, pool.submit(_scan, segment, scanner) if helps else None))
+                helper = (spare.pop() if spare else _Helper()) if helps else None
+                waiting.append((segment, pool.submit(helper.scan, segment) if helper else None))
             while len(waiting) > (0 if segment is None else thread_count() + 1):
                 oldest, future = waiting.popleft()
                 ahead = future.result() if future else None
-                helps &= ahead is None or gains_from_threads(ahead.events)
+                helps &= ahead is None or gains_from_threads(ahead.scanner.events)
                 yield oldest, ahead
-
-
-def _scan(segment: bytes, spare: scan.ChromeScanner | None) -> scan.ChromeScanner | None:
-    """None unless it is whole events from end to end, with no text to repair."""
-    scanner = spare or scan.ChromeScanner(len(segment), True)
-    try:
-        used = scanner.feed(segment, False)
-    except TooDeep:  # it may have begun inside a string
-        return None
-    is_plain = not (scanner.detours or scanner.base_us or scanner.events.strings.repaired)
-    return scanner if used == len(segment) and is_plain else None
 
 
 _BARE_EVENT = re.compile(r'\s*\{[^\n\[]{0,2000}"ph"\s*:')

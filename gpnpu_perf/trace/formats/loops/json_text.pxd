@@ -34,6 +34,8 @@ cdef class JsonCursor:
     cdef bytes unescaped(self)
     cdef int intern(self, StringPool strings) except -1 nogil
     cdef bint put_unescaped(self, Bytes out) except -1 nogil
+    cdef Py_ssize_t put_escape(self, Bytes out, Py_ssize_t at) except -1 nogil
+    cdef int hex_digit(self, unsigned char byte) noexcept nogil
     cdef int token(self) except -1 nogil
     cdef int scalar(self) except -1 nogil
     cdef bint bare_word(self) except -1 nogil

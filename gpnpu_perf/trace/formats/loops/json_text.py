@@ -9,7 +9,7 @@ from gpnpu_perf.trace.formats.loops.events import Malformed, TooDeep
 
 if cython.compiled:
     from cython.cimports.gpnpu_perf.trace.formats.loops import events as codes
-    from cython.cimports.libc.stdlib import strtod
+    from cython.cimports.libc.stdlib import strtod, strtoull
     from cython.cimports.libc.string import memcpy
 else:
     from gpnpu_perf.trace.formats.loops import events as codes
@@ -177,6 +177,8 @@ class JsonCursor:
             if byte == ord("\\"):
                 self.plain = False
                 at += 1
+                if cython.compiled:
+                    at = _past_plain_words(raw, at + 1, size) - 1
             elif byte < 32:
                 self.repaired = True
             at += 1
@@ -226,19 +228,54 @@ class JsonCursor:
         return self.intern_escaped(strings)
 
     def put_unescaped(self, out):
-        """`unescaped` without the GIL. False at any escape but the commonest."""
+        """`unescaped` without the GIL. False at a surrogate, or an escape that is none."""
+        raw: cython.p_const_uchar = self.raw
+        copied: cython.Py_ssize_t = self.start
         at: cython.Py_ssize_t = self.start
         while at < self.stop:
-            byte: cython.uchar = self.raw[at]
-            if byte == ord("\\"):
+            if cython.compiled:
+                at = _past_plain_words(raw, at, self.stop)
+            while at < self.stop and raw[at] != ord("\\"):
                 at += 1
-                if at == self.stop or self.raw[at] not in b'"\\/nt':
+            if at < self.stop:
+                out.extend(raw, copied, at)
+                copied = at = self.put_escape(out, at + 1)
+                if not at:
                     return False
-                byte = self.raw[at]
-                byte = 10 if byte == ord("n") else 9 if byte == ord("t") else byte
-            out.push(byte)
-            at += 1
+        out.extend(raw, copied, self.stop)
         return True
+
+    def put_escape(self, out, at):
+        """Append the character for what follows a backslash. Returns where that ends, or 0."""
+        byte: cython.uchar = self.raw[at] if at < self.stop else 0
+        letters: cython.p_const_uchar = b'"\\/ntrbf'
+        meanings: cython.p_const_uchar = b'"\\/\n\t\r\b\f'
+        place: cython.Py_ssize_t
+        for place in range(8):
+            if byte == letters[place]:
+                out.push(meanings[place])
+                return at + 1
+        if byte != ord("u") or at + 5 > self.stop:
+            return 0
+        code: cython.int = 0
+        for place in range(at + 1, at + 5):
+            if self.hex_digit(self.raw[place]) < 0:
+                return 0
+            code = 16 * code + self.hex_digit(self.raw[place])
+        if 0xD800 <= code < 0xE000:
+            return 0
+        if code >= 0x800:
+            out.push(0xE0 | code >> 12)
+        if code >= 0x80:
+            out.push((0x80 if code >= 0x800 else 0xC0) | code >> 6 & 0x3F)
+        out.push(code if code < 0x80 else 0x80 | code & 0x3F)
+        return at + 5
+
+    def hex_digit(self, byte):
+        """Its value, or -1."""
+        if ord("0") <= byte <= ord("9"):
+            return byte - ord("0")
+        return (byte & 15) + 9 if ord("a") <= byte | 32 <= ord("f") else -1
 
     def intern_escaped(self, strings):
         self.slow_steps += 1
@@ -323,7 +360,7 @@ class JsonCursor:
         return self.canonical
 
     def long_scalar(self):
-        """A real with all of its digits, as Python writes them, is too common to take the GIL."""
+        """Reals with all their digits, and addresses, are too common to take the GIL."""
         points: cython.int = 0
         at: cython.Py_ssize_t
         for at in range(self.start, self.stop):
@@ -331,14 +368,20 @@ class JsonCursor:
             points += byte == ord(".")
             if not (ord("0") <= byte <= ord("9") or byte == ord(".") or byte == ord("-")):
                 return self.rare_scalar()
-        if cython.compiled and points == 1:
+        if cython.compiled and self.start < self.stop:
+            text: cython.p_char = cython.cast(cython.p_char, self.raw + self.start)
             end: cython.p_char = cython.NULL
-            self.real = strtod(
-                cython.cast(cython.p_char, self.raw + self.start), cython.address(end)
-            )
-            # It stops early at a stray sign, or if the locale has another decimal point.
-            if cython.cast(cython.p_const_uchar, end) == self.raw + self.stop:
-                self.kind = codes.REAL
+            kind: cython.int = codes.REAL
+            if points:
+                self.real = strtod(text, cython.address(end))
+            elif self.raw[self.start] > ord("0"):
+                whole: cython.ulonglong = strtoull(text, cython.address(end), 10)
+                self.integer, kind = whole, codes.UINT if whole >> 63 else codes.INT
+                if not ~whole:  # it may be too large
+                    end = cython.NULL
+            # They stop early at a stray sign, or if the locale has another decimal point.
+            if end == text + (self.stop - self.start):
+                self.kind = kind
                 return 0
         return self.rare_scalar()
 

@@ -86,26 +86,17 @@ class StringPool:
         """Offsets and bytes, laid out as an Arrow large_string array."""
         return self.offsets.array(), self.text.array()
 
-    def intern_pool(self, pool: object) -> np.ndarray:
-        """The id here of each text in another pool."""
-        return self.intern_buffers(*pool.buffers())
-
-    def intern_buffers(self, offsets: np.ndarray, text: np.ndarray) -> np.ndarray:
-        """The id of each text in what `buffers` gives."""
-        edges: cython.const[cython.longlong][::1] = memoryview(offsets)
-        if offsets[0] < 0 or offsets[-1] > len(text) or (offsets[1:] < offsets[:-1]).any():
-            raise IndexError(offsets[-1])
-        # With no text at all, it still needs an address.
-        data: cython.const[cython.uchar][::1] = memoryview(text if len(text) else b"\0")
-        result = np.empty(len(offsets) - 1, np.int32)
+    def intern_pool(self, pool: object, first: cython.Py_ssize_t = 0) -> np.ndarray:
+        """The id here of each text in another pool, from its id `first` on."""
+        other: StringPool = pool
+        result = np.empty(other.hashes.size - first, np.int32)
         ids: cython.int[::1] = memoryview(result)
         at: cython.Py_ssize_t
         with cython.nogil:
-            for at in range(len(ids)):
-                if cython.compiled:
-                    ids[at] = self.intern_raw(cython.address(data[0]), edges[at], edges[at + 1])
-                else:
-                    ids[at] = self.intern_raw(data, edges[at], edges[at + 1])
+            for at in range(first, other.hashes.size):
+                ids[at - first] = self.intern_raw(
+                    other.text.raw, other.offsets.items[at], other.offsets.items[at + 1]
+                )
         return result
 
     def intern_range(self, data, start, stop):

@@ -12,13 +12,39 @@ import cython
 import numpy as np
 
 if cython.compiled:
-    from cython.cimports.libc.string import memcmp
+    from cython.cimports.libc.string import memcpy
 else:
     from gpnpu_perf.trace.timeline.loops.buffers import Bytes
 
 _MOST = cython.declare(cython.int, 4096)
 _MOST_TRIED = cython.declare(cython.int, 16)
 _LONGEST = cython.declare(cython.int, 256)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _word(data: cython.p_const_uchar) -> cython.ulonglong:
+    word: cython.ulonglong = 0
+    memcpy(cython.address(word), data, 8)
+    return word
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _are_equal(
+    one: cython.p_const_uchar, other: cython.p_const_uchar, length: cython.Py_ssize_t
+) -> cython.bint:
+    """For so few bytes, a call of memcmp costs more. It reads up to 7 past their ends."""
+    masks: cython.p_const_uchar = b"\xff\xff\xff\xff\xff\xff\xff\xff\0\0\0\0\0\0\0"
+    differences: cython.ulonglong = 0
+    while length > 8:
+        differences |= _word(one) ^ _word(other)
+        one, other, length = one + 8, other + 8, length - 8
+    return not differences | (_word(one) ^ _word(other)) & _word(masks + 8 - length)
 
 
 class Joints:
@@ -29,6 +55,7 @@ class Joints:
         self.follower = memoryview(np.full(_MOST, -1, np.int32))
         self.rival = memoryview(np.full(_MOST, -1, np.int32))
         self.text, self.size = Bytes(), 1
+        self.text.reserve(_MOST * _LONGEST + 8)
 
     def pass_next(self, previous, json):
         """Move the cursor past a joint that has followed `previous`. Returns that joint, or -1."""
@@ -38,11 +65,12 @@ class Joints:
         while joint >= 0 and tried < _MOST_TRIED:
             start: cython.Py_ssize_t = self.offsets[joint]
             length: cython.Py_ssize_t = self.offsets[joint + 1] - start
-            fits: cython.bint = json.at + length <= json.size
+            fits: cython.bint = json.at + length + 8 <= json.size
             if cython.compiled:
-                fits = fits and not memcmp(json.raw + json.at, self.text.raw + start, length)
+                fits = fits and _are_equal(json.raw + json.at, self.text.raw + start, length)
             else:
-                fits = json.raw.startswith(self.text.raw[start : start + length], json.at)
+                text = self.text.raw[start : start + length]
+                fits = fits and json.raw.startswith(text, json.at)
             if fits:
                 json.at += length
                 if tried:

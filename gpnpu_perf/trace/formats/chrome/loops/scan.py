@@ -38,7 +38,6 @@ _MOST_SPELLING_BYTES = 1 << 20
 
 START, MEMBERS, EVENTS, SEEKING, DONE = range(5)
 _EVENT_START = re.compile(rb'[,\n\[]\s{0,200}(\{\s{0,200}"(?:ph|name|cat|pid|tid|ts|dur|args|id)")')
-_HEX = re.compile(rb"(?:0[xX])?[0-9a-fA-F]{1,16}")
 
 # The keys of an event, as `JsonCursor.word` has them.
 _PH = cython.declare(i64, int.from_bytes(b"ph"))
@@ -397,19 +396,24 @@ class ChromeScanner:
     @cython.exceptval(-2, check=True)
     def _flow_id(self, given: i64) -> i64:
         """An id given as text is a number in hex, if it can be, so that 0xAB meets 0xab."""
-        return given if given >= _TEXT_ID // 2 else self._hex_id(given)
-
-    @cython.cfunc
-    @cython.with_gil
-    @cython.exceptval(-2, check=True)
-    def _hex_id(self, given: i64) -> i64:
-        self.events.slow_steps += 1
-        text: bytes = self.events.strings.raw(given - _TEXT_ID)
-        return (
-            cython.cast(i64, (int(text, 16) + 2**63) % 2**64 - 2**63)
-            if _HEX.fullmatch(text)
-            else given
-        )
+        if given >= _TEXT_ID // 2:
+            return given
+        at: cython.Py_ssize_t = self.events.strings.offsets.items[given - _TEXT_ID]
+        stop: cython.Py_ssize_t = self.events.strings.offsets.items[given - _TEXT_ID + 1]
+        text: cython.p_const_uchar = self.events.strings.text.raw
+        if stop - at > 2 and text[at] == ord("0") and text[at + 1] | 32 == ord("x"):
+            at += 2
+        if not 1 <= stop - at <= 16:
+            return given
+        number: i64 = 0
+        while at < stop:
+            digit: i32 = self.json.hex_digit(text[at])
+            if digit < 0:
+                return given
+            is_negative: cython.bint = stop - at == 16 and digit > 7  # as 64 bits with a sign
+            number = number * 16 + (digit - 16 * is_negative)
+            at += 1
+        return number
 
     @cython.cfunc
     @cython.nogil
@@ -422,9 +426,8 @@ class ChromeScanner:
     @cython.nogil
     @cython.exceptval(-2, check=True)
     def _identifier(self) -> i64:
-        if self._first_byte() <= ord("9") and self.json.raw[
-            min(self.json.start + 1, self.json.size - 1)
-        ] != ord("x"):
+        second: cython.uchar = self.json.raw[min(self.json.start + 1, self.json.size - 1)]
+        if self._first_byte() <= ord("9") and second != ord("x"):
             self.json.scalar()
             if self.json.kind == codes.INT and self.json.integer > _TEXT_ID // 2:
                 return self.json.integer
