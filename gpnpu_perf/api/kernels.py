@@ -24,7 +24,6 @@ from gpnpu_perf.npu.kernel.check import CheckResult
 from gpnpu_perf.npu.sim import Level
 from gpnpu_perf.render.plot.files import require_picture_name, save_picture
 from gpnpu_perf.render.text import as_json
-from gpnpu_perf.sql import Result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from gpnpu_perf.analysis.sizing.calibration import Calibration
     from gpnpu_perf.analysis.sizing.grid import Grid
     from gpnpu_perf.npu.optimize.optimizer import Optimization
+    from gpnpu_perf.sql import Result
 
 __all__ = ["Level", "load_kernel", "show_warnings"]
 
@@ -194,7 +194,7 @@ def sweep_rows(
     costs: str | Iterable[str],
     plot: PathLike | None,
     options: Options,
-) -> tuple[Result, list[str]]:
+) -> tuple["Result", list[str]]:
     """The rows, and the names that vary. `plot` is only checked, before the work."""
     from gpnpu_perf.analysis.sizing.grid import grid_points
     from gpnpu_perf.analysis.sizing.sweep import run_sweep

@@ -6,18 +6,20 @@ Beside those listed, a function that takes `Settings` takes any machine setting 
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
 from gpnpu_perf.common.errors import notify
 from gpnpu_perf.common.files import PathLike
 from gpnpu_perf.inputs.arguments import InputOptions, Traces
 from gpnpu_perf.inputs.kernels import PARAMETER, MachineLike
-from gpnpu_perf.inputs.sessions import open_session
 from gpnpu_perf.machine import load_machine, preset_names
 from gpnpu_perf.machine.model import setting_name
-from gpnpu_perf.sql import EngineName, Session
+from gpnpu_perf.sql import EngineName
 from gpnpu_perf.sql.tables.window import Part, Window
 from gpnpu_perf.trace import ReadOptions
+
+if TYPE_CHECKING:
+    from gpnpu_perf.sql import Session
 
 
 @dataclass(frozen=True)
@@ -214,8 +216,10 @@ class Options:
 
 def session_on(
     traces: Traces, options: Options, default: EngineName | None = None, **wanted: Any
-) -> Session:
+) -> "Session":
     """`default` is the engine if the options name none. `wanted` is for `open_session`."""
+    from gpnpu_perf.inputs.sessions import open_session
+
     choice = options.take(Engine)
     engine, binary = choice.get("engine", default), choice.get("trace_processor")
     if binary is not None and engine == "duckdb":

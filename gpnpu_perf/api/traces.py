@@ -16,7 +16,6 @@ from gpnpu_perf.common.files import PathLike, keeping_inputs, plan_outputs, writ
 from gpnpu_perf.inputs.arguments import TraceLike, Traces
 from gpnpu_perf.inputs.kernels import MachineLike
 from gpnpu_perf.inputs.runs import one_run
-from gpnpu_perf.sql import Result
 from gpnpu_perf.store import cache
 from gpnpu_perf.trace import writing
 from gpnpu_perf.trace.options import ReadOptions
@@ -25,6 +24,7 @@ from gpnpu_perf.trace.timeline import Timeline
 if TYPE_CHECKING:
     import pandas as pd
 
+    from gpnpu_perf.sql import Result
     from gpnpu_perf.trace.ingest.recording import Ingested
 
 Outputs = PathLike | Iterable[PathLike] | None
@@ -120,7 +120,7 @@ def add_to_store(store: PathLike, *traces: Traces, **options: Unpack[Adding]) ->
     return rows.dataframe()
 
 
-def added_rows(store: PathLike, traces: Traces, options: Options) -> Result:
+def added_rows(store: PathLike, traces: Traces, options: Options) -> "Result":
     from gpnpu_perf.inputs.store import add_traces
 
     storing = options.take(Storing)
@@ -128,7 +128,7 @@ def added_rows(store: PathLike, traces: Traces, options: Options) -> Result:
     return add_traces(store, traces, storing.get("tags", {}), options.reading(), *workers)
 
 
-def stored_rows(store: PathLike, *, brief: bool) -> Result:
+def stored_rows(store: PathLike, *, brief: bool) -> "Result":
     """What `connect(store).traces` has. With `brief`, only the columns that fit on a screen."""
     from gpnpu_perf.store.writer import list_traces
 

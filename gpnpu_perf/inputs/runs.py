@@ -21,7 +21,6 @@ from gpnpu_perf.inputs.arguments import (
     with_notes_shown,
     without_our_outputs,
 )
-from gpnpu_perf.sql.tables.trace_set import SourceFile, TraceSet, free_name
 from gpnpu_perf.sql.tables.window import Part
 from gpnpu_perf.store import cache
 from gpnpu_perf.store.address import SEPARATOR, store_address
@@ -29,6 +28,7 @@ from gpnpu_perf.trace import ReadOptions
 from gpnpu_perf.trace.timeline import Role, Timeline
 
 if TYPE_CHECKING:
+    from gpnpu_perf.sql.tables.trace_set import TraceSet
     from gpnpu_perf.store.reading import Stored
 
 Arguments = Sequence[PathLike | Timeline]  # as `resolved` gives them
@@ -106,12 +106,14 @@ def trace_set_of(
     *,
     newest_run: bool = False,
     about: Part | None = None,
-) -> TraceSet:
+) -> "TraceSet":
     """The first store stays on disk, to be queried there. Every other trace is read into memory.
 
     With `newest_run`, a folder that holds a series of runs stands for the last of them. With
     `about` too, a store stands for its newest job, and a large job is as in `one_run`.
     """
+    from gpnpu_perf.sql.tables.trace_set import SourceFile, TraceSet, free_name
+
     if newest_run and (captures := _store_of_captures(arguments, options)):
         from gpnpu_perf.inputs.jobs import newest_job
         from gpnpu_perf.store.jobs import Contents
@@ -194,8 +196,9 @@ def _newest_runs(timelines: list[Timeline]) -> list[list[Timeline]]:
     return [[timelines[at] for at in run] for run in current_runs(timelines)]
 
 
-def job_trace_set(timelines: Iterable[Timeline], *, device_only: bool = False) -> TraceSet:
+def job_trace_set(timelines: Iterable[Timeline], *, device_only: bool = False) -> "TraceSet":
     """What a query on ranks sees: each run as a job."""
+    from gpnpu_perf.sql.tables.trace_set import TraceSet
     from gpnpu_perf.trace.capture import job
 
     jobs = named_apart(
@@ -240,6 +243,8 @@ def _joined(timelines: list[Timeline]) -> Timeline:
 
 
 def named_apart(timelines: Iterable[Timeline]) -> list[Timeline]:
+    from gpnpu_perf.sql.tables.trace_set import free_name
+
     named: dict[str, Timeline] = {}
     for timeline in timelines:
         name = free_name(timeline.name, named)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from operator import itemgetter
-from typing import Any, Literal, Protocol, TypeVar, get_args
+from typing import Any, Protocol, TypeVar, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from gpnpu_perf.common.errors import GpnpuError, listed, notify, unknown_name
 from gpnpu_perf.common.files import PathLike
 from gpnpu_perf.common.quantities import parse_choice
 from gpnpu_perf.common.threads import thread_count
-from gpnpu_perf.sql.lang import library, naming
+from gpnpu_perf.sql.lang import EngineName, library, naming
 from gpnpu_perf.sql.lang.catalog import Query, find_query, is_saved
 from gpnpu_perf.sql.lang.mistakes import NameKind, SqlError
 from gpnpu_perf.sql.lang.naming import Parameters
@@ -29,7 +29,6 @@ from gpnpu_perf.sql.tables.trace_set import TraceSet
 from gpnpu_perf.sql.tables.window import WHOLE, Part
 from gpnpu_perf.trace.timeline import Timeline
 
-EngineName = Literal["duckdb", "trace_processor"]
 Request = tuple[Query | PathLike, Parameters | None, Part]  # the arguments of `Session.run`
 
 JOB_VIEW = "gpnpu_rank"  # a query that reads it is about the ranks of a job

@@ -3,6 +3,7 @@
 A file is its columns in LZ4, an index in JSON, the index's length, and a CRC-32 of all that.
 """
 
+import hashlib
 import os
 import re
 import shutil
@@ -152,6 +153,11 @@ class Folder:
                     Path(path).unlink()
             else:
                 total += size
+
+
+def digest(*values: object) -> str:
+    """For a name or a key."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
 
 
 def _caches() -> Path:

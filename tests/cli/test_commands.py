@@ -64,6 +64,17 @@ run(["query", "gaps", "missing.pb"])
     assert done.stderr == "error: missing.pb: no such file. Check the path.\n"
 
 
+def test_a_command_that_runs_no_sql_imports_no_engine(trace_of, tmp_path):
+    lines = [["check", "mobilenet_v2"], ["convert", str(trace_of()), "-o", str(tmp_path / "a.pb")]]
+    script = f"""
+import sys
+from gpnpu_perf.cli.app import run
+print([run(line) for line in {lines}], {{"pyarrow", "duckdb"}} & sys.modules.keys())
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.endswith("[0, 0] set()\n")
+
+
 def test_a_query_imports_nothing_slow_that_it_does_not_use(trace_of):
     command = [sys.executable, "-X", "importtime", "-m", "gpnpu_perf", "query", "gaps", trace_of()]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stderr

@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 import gpnpu_perf as gp
-from gpnpu_perf.store import cache, cache_files
+from gpnpu_perf.store import cache, cache_entry, cache_files
 from gpnpu_perf.store.cache_files import SIZE_VARIABLE, finish_writing
 from gpnpu_perf.trace import reading
 from gpnpu_perf.trace.timeline import Kind, Role
@@ -163,6 +163,19 @@ def test_args_that_were_worked_out_in_another_order_keep_their_texts(vendor_trac
     steps.clear()
     assert everything(gp.read_trace(path)) == wanted
     assert steps == []
+
+
+def test_args_that_are_worked_out_later_keep_their_texts(monkeypatch):
+    wanted = everything(gp.read_trace(CAPTURE, no_cache=True))
+    gp.read_trace(CAPTURE)
+    timeline, interpret = gp.read_trace(CAPTURE), reading.interpret
+
+    def in_another_order(parsed, options):
+        parsed.timeline.strings.intern("a text that moves the ids of all later ones")
+        return interpret(parsed, options)
+
+    monkeypatch.setattr(reading, "interpret", in_another_order)
+    assert everything(timeline) == wanted
 
 
 @pytest.mark.thorough
@@ -361,7 +374,7 @@ def test_a_folder_that_cannot_be_made_costs_only_time(tmp_path, monkeypatch):
 def test_readers_and_writers_at_once_agree(folder, monkeypatch):
     path = SAMPLES / "trace_v1.pb"
     wanted = everything(gp.read_trace(path, no_cache=True))
-    monkeypatch.setattr(cache, "in_background", lambda write: write())  # as processes, not in turn
+    monkeypatch.setattr(cache_entry, "in_background", lambda write: write())  # not in turn
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda _: everything(gp.read_trace(path)), range(12))) == [wanted] * 12
     assert {file.suffix for file in kept(folder)} == {".trace"}
