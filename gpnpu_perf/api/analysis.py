@@ -127,7 +127,8 @@ def advise(
     from gpnpu_perf.analysis.replay.path_lane import with_path_lane
 
     given, paths = Options(options), planned_traces(output)
-    timeline = one_run(trace, given.inputs(), about=(part := given.part()))
+    part = given.part()
+    timeline = one_run(trace, given.inputs(), about=part)
     if paths:
         write_traces(with_path_lane(timeline), paths)
     return advice_for(timeline, part, limit)
@@ -206,7 +207,8 @@ def plot(
     given = Options(options)
     require_picture_name(output)
     plan_outputs(output)
-    timelines = runs_of(traces, given.inputs(), part := given.part())
+    part = given.part()
+    timelines = runs_of(traces, given.inputs(), part)
     import_extra("matplotlib", "plot", "drawing a trace")
     from gpnpu_perf.render.plot.drawing import draw
 
@@ -236,7 +238,8 @@ def report(
     if output is not None:
         require_page_name(output)
         plan_outputs(output)
-    timelines = runs_of(traces, given.inputs(), part := given.part())
+    part = given.part()
+    timelines = runs_of(traces, given.inputs(), part)
     html = report_page(timelines, part, ui)
     if output is not None:
         write_text(output, html)
