@@ -99,6 +99,24 @@ class StringPool:
                 )
         return result
 
+    def intern_buffers(self, offsets: np.ndarray, text: np.ndarray) -> np.ndarray:
+        """The id of each text in what `buffers` gives."""
+        edges: cython.const[cython.longlong][::1] = memoryview(offsets)
+        if offsets[0] < 0 or offsets[-1] > len(text) or (offsets[1:] < offsets[:-1]).any():
+            raise IndexError(offsets[-1])
+        # With no text at all, it still needs an address.
+        data: cython.const[cython.uchar][::1] = memoryview(text if len(text) else b"\0")
+        result = np.empty(len(offsets) - 1, np.int32)
+        ids: cython.int[::1] = memoryview(result)
+        at: cython.Py_ssize_t
+        with cython.nogil:
+            for at in range(len(ids)):
+                if cython.compiled:
+                    ids[at] = self.intern_raw(cython.address(data[0]), edges[at], edges[at + 1])
+                else:
+                    ids[at] = self.intern_raw(data, edges[at], edges[at + 1])
+        return result
+
     def intern_range(self, data, start, stop):
         if not 0 <= start <= stop <= len(data):
             raise IndexError(start)
