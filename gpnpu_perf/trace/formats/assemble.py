@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.threads import both, side_by_side
 from gpnpu_perf.trace.formats.lane_tree import LaneTree
 from gpnpu_perf.trace.formats.loops.events import CODES, EventTable
 from gpnpu_perf.trace.formats.loops.pairing import Pairing
 from gpnpu_perf.trace.formats.source import Source
 from gpnpu_perf.trace.timeline import ArgBlock, Args, Array, Counters, Flows, Kind, Slices, Timeline
+from gpnpu_perf.trace.timeline.grouping import is_among
 
 _MAX_NS = 1 << 62
 
@@ -44,11 +46,11 @@ def assemble(
     pairing.run(np.argsort(time, kind="stable").data, has_x)
     stacks, arrows = pairing.stacks, pairing.arrows
     opener, closer = stacks.opener.array(), stacks.closer.array()
-    rows = opener.astype(np.intp)  # NumPy would convert it for every use
-    lane = lane_of_track.astype(np.int32)[events.track.array()[rows]]
-    name, category = events.name.array()[rows], events.category.array()[rows]
-    slices = Slices.of(lane, time[rows], stacks.end.array(), name, category)
-    del rows
+    slices, sub_ns_of_slices = both(
+        lambda: _slices(events, lane_of_track, opener, stacks.end.array()),
+        lambda: _rounded_away(sub_ns, len(time), opener, closer),
+        len(opener),
+    )
 
     args = Args(events.strings, len(slices)).with_block(_args_of(events, opener))
     offsets = events.arg_offsets.array()
@@ -74,8 +76,20 @@ def assemble(
         Counters(sample_lanes, time[samples], values),
         origin_ns=origin,
         parents=stacks.parent.array(),
-        sub_ns=_rounded_away(sub_ns, len(time), opener, closer),
+        sub_ns=sub_ns_of_slices,
     )
+
+
+def _slices(events: EventTable, lane_of_track: Array, opener: Array, end: Array) -> Slices:
+    rows = opener.astype(np.intp)  # NumPy would convert it for every use
+    columns = [
+        events.track.array(),
+        events.time.array(),
+        events.name.array(),
+        events.category.array(),
+    ]
+    track, start, name, category = side_by_side(lambda c: c.take(rows), columns, len(rows))
+    return Slices.of(lane_of_track.astype(np.int32).take(track), start, end, name, category)
 
 
 def _args_of(events: EventTable, rows: Array) -> ArgBlock:
@@ -143,9 +157,11 @@ def _rounded_away(
     if packed is None or not len(packed):
         return None
     packed = np.pad(packed, (0, count - len(packed))) if len(packed) < count else packed
-    of_time = ((packed + 32768) >> 16).astype(np.int16)
-    of_duration = packed[opener].astype(np.int16)
-    return of_time[opener], np.where(closer >= 0, of_time[closer], of_time[opener] + of_duration)
+    opening = packed.take(opener)
+    of_start = ((opening + 32768) >> 16).astype(np.int16)
+    of_end, closed = of_start + opening.astype(np.int16), np.flatnonzero(closer >= 0)
+    of_end[closed] = (packed[closer[closed]] + 32768) >> 16
+    return of_start, of_end
 
 
 # What scanning on several cores needs: whether it pays, and joining the events that each found.
@@ -174,7 +190,7 @@ def append_events(whole: EventTable, part: EventTable, text_of: Array, first_tex
         return keys.ravel().data
 
     tracks = part.tracks.keys()
-    is_name = np.isin(tracks[:, :1], CODES.named) & np.array([False, False, True])
+    is_name = is_among(tracks[:, :1], CODES.named) & np.array([False, False, True])
     whole.append(
         part,
         text_of.data,

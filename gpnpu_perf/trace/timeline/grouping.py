@@ -140,7 +140,8 @@ def meanings_of(
     """What each of these texts means. `meaning_of` is asked once for each distinct one."""
     is_used = np.zeros(len(timeline.strings) + 1, bool)  # the last entry serves -1
     is_used[places := string_ids.astype(np.intp, copy=False)] = True
-    used, meanings = np.flatnonzero(is_used), np.zeros(len(is_used), dtype)
+    used = np.flatnonzero(is_used)
+    meanings: Array = np.zeros(len(is_used), dtype)
     ids = np.where(used < len(is_used) - 1, used, -1).tolist()
     meanings[used] = [meaning_of(timeline.strings.get(text)) for text in ids]
     return np.asarray(meanings.take(places))

@@ -32,12 +32,14 @@ from gpnpu_perf.trace.timeline import (
     Column,
     Flows,
     Lane,
+    NewArgs,
     Role,
     Slices,
     Timeline,
     is_transfer,
 )
-from gpnpu_perf.trace.timeline.grouping import factorize, factorize_rows
+from gpnpu_perf.trace.timeline.args import SparseColumn
+from gpnpu_perf.trace.timeline.grouping import factorize, factorize_rows, is_among, present
 
 _INSTRUCTIONS = {
     Role.COMPUTE: "compute",
@@ -98,17 +100,18 @@ def as_ours(timeline: Timeline, engine: Array, queues: Queues, slots: int | None
     return replace(timeline, slices=slices, args=args, flows=Flows(source, sink), parents=None)
 
 
-def _transfer_args(slices: Slices, queues: Queues) -> dict[str, Column]:
-    moves, cycles = is_transfer(slices.role), slices.end - slices.start
-    sized = moves & (queues.nbytes >= 0)
-    rate = np.round(queues.nbytes / np.maximum(cycles, 1), 3)
-    return {
-        "issue_cycle": Column.of_integers(queues.issue, moves),
-        "ready_cycle": Column.of_integers(queues.holdups.ready, moves),
-        "bytes": Column.of_integers(queues.nbytes, sized),
-        "bandwidth_B_per_cycle": Column.of_reals(rate, sized & (cycles > 0)),
-        "flow_id": Column.of_integers(queues.flow_id, moves),
+def _transfer_args(slices: Slices, queues: Queues) -> NewArgs:
+    rows = np.flatnonzero(is_transfer(slices.role))
+    nbytes, cycles = queues.nbytes[rows], slices.end[rows] - slices.start[rows]
+    rate = np.round(nbytes / np.maximum(cycles, 1), 3)
+    columns = {
+        "issue_cycle": Column.of_integers(queues.issue[rows]),
+        "ready_cycle": Column.of_integers(queues.holdups.ready[rows]),
+        "bytes": Column.of_integers(nbytes, nbytes >= 0),
+        "bandwidth_B_per_cycle": Column.of_reals(rate, (nbytes >= 0) & (cycles > 0)),
+        "flow_id": Column.of_integers(queues.flow_id[rows]),
     }
+    return {key: SparseColumn(rows, column) for key, column in columns.items()}
 
 
 def _step_args(
@@ -117,7 +120,7 @@ def _step_args(
     slices, strings = timeline.slices, timeline.strings
     instruction = strings.intern_all(_INSTRUCTIONS.get(role) for role in Role)[slices.role]
     modes = strings.intern_all(("buffered", "blocking"))[waits.blocking.astype(np.int8)]
-    sees_waits = np.isin(slices.core, slices.core[slices.role == Role.BLOCKED])
+    sees_waits = is_among(slices.core, present(slices.core[slices.role == Role.BLOCKED]))
     on_chip = is_transfer(slices.role) & ~off_chip(slices.role)
     awaited = queues.holdups.dependency
     is_ours = (awaited >= 0) | ~timeline.args.column("dependency").present
@@ -129,7 +132,7 @@ def _step_args(
         ),
         "mode": Column.of_texts(modes, on_chip & sees_waits),
         "wanted": Column.of_texts(slices.name[program.served], program.served >= 0),
-        ON_MACS: Column.of_integers(np.ones(len(slices)), engine == Engine.MAC),
+        ON_MACS: Column.of_integers(np.ones(len(slices), np.int64), engine == Engine.MAC),
         "pc": Column.of_integers(queues.pc, queues.pc >= 0),
         "instruction": Column.of_texts(instruction),
         "vendor_instruction": Column.of_texts(their_text, instruction >= 0),
@@ -197,7 +200,6 @@ def _stalls(
             "dependency": Column.of_integers(queues.flow_id[stalls.holder], is_wanted),
             "wanted": Column.of_texts(slices.name[stalls.wanted], is_wanted),
             "wait_kind": Column.of_texts(kind, known),
-            "step": Column.of_integers(program().stall_step[row]),
         }
 
     why, examples = factorize_rows([np.where(known, cause, -1), np.where(known, waiting_on, -1)])
@@ -206,7 +208,10 @@ def _stalls(
         "waiting_on": Column.of_texts(waiting_on[examples], known[examples]),
     }
     args = timeline.args.take(whole).with_columns(reasons, why)
-    return parts, args.with_deferred(("dependency", "wanted", "wait_kind", "step"), details)
+    args = args.with_deferred(("dependency", "wanted", "wait_kind"), details)
+    return parts, args.with_deferred(
+        ["step"], lambda: {"step": Column.of_integers(program().stall_step[row])}
+    )
 
 
 def _wait_marks(

@@ -48,11 +48,12 @@ def queues_of(timeline: Timeline) -> Queues:
     pc, (nbytes, sized) = np.full(len(slices), -1), columns["bytes"].numbers(strings)
     pc[code.owner], nbytes[~sized | (nbytes < 0)] = code.value, -1
     del columns, code
-    (flow_id, arrows, unmatched), ahead = both(
+    found, ahead = both(
         lambda: _dependencies(timeline, given, wanted),
         lambda: _ahead_in_queue(timeline),
         len(slices),
     )
+    flow_id, arrows, unmatched = found
     # Of dependencies that end together, the one that is named last gets the blame.
     dependencies = Edges.of(EdgeKind.DATA, arrows.source[::-1], arrows.sink[::-1])
     holdups = Holdups.of(slices.start, slices.end, dependencies, ahead)

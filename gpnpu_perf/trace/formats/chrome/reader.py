@@ -65,7 +65,7 @@ class _Helper:
         self._text_of = np.append(self._text_of, new)
         append_events(whole, events, self._text_of, scan.TEXT_ID)
         self.scanner.drop_events()
-        return sub_ns
+        return np.asarray(sub_ns)
 
 
 def _scan_all(
