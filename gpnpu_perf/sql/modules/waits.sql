@@ -101,7 +101,7 @@ RETURNS TableOrSubquery AS (
 -- spans. A stretch begins at `moment`. `sort` is that of the clue, and `is_exposed` says that bytes move.
 CREATE PERFETTO MACRO _gpnpu_stalls(spans TableOrSubquery) RETURNS TableOrSubquery AS (
   WITH _computing AS MATERIALIZED (SELECT * FROM gpnpu_computing!() AS _stretches),
-  _stated AS NOT MATERIALIZED (
+  _stated AS MATERIALIZED (
     SELECT core_id, start_time, end_time, role AS sort, gpnpu_slice_cause!() AS reason,
       coalesce(gpnpu_slice_operation!(), '') AS operation, coalesce(wait_kind, '') AS wait_kind
     FROM gpnpu_slice WHERE end_time > start_time
@@ -119,66 +119,63 @@ CREATE PERFETTO MACRO _gpnpu_stalls(spans TableOrSubquery) RETURNS TableOrSubque
     UNION ALL
     SELECT core_id, start_time, end_time, 'set_up', set_up, '', '' FROM gpnpu_set_up WHERE is_idle = 1
     UNION ALL
-    SELECT core_id, start_time, end_time, 'queued', '', '', '' FROM gpnpu_already_queued!(
-      gpnpu_complement!((SELECT * FROM _computing WHERE core_id IN (SELECT core_id FROM _unexplained)),
-        (SELECT * FROM gpnpu_machine WHERE hosted = 1), (core_id))) AS _early
-    UNION ALL
-    SELECT core_id, start_time, end_time, coalesce(scope, role), coalesce(gpnpu_slice_cause!(), ''),
-      coalesce(name, ''), coalesce(wait_kind, '')
-    FROM gpnpu_slice
-    WHERE end_time > start_time AND core_id IN (SELECT core_id FROM _unexplained)
-      AND (role = 'transfer' AND in_flight IS NULL OR role = 'region' AND module IS NOT NULL)
+    SELECT core_id, start_time, end_time, scope, gpnpu_slice_cause!(), coalesce(name, ''), coalesce(wait_kind, '')
+    FROM gpnpu_slice WHERE end_time > start_time AND role = 'transfer' AND in_flight IS NULL
+      AND core_id IN (SELECT core_id FROM _unexplained)
   ),
   -- The sweep is quicker on numbers, so each distinct clue gets one.
   _labels AS MATERIALIZED (
     SELECT *, row_number() OVER (ORDER BY reason, operation, wait_kind, sort) AS label,
       CASE sort WHEN 'set_up' THEN 1 WHEN 'blocked' THEN 2 WHEN 'fetch' THEN 3 WHEN 'collective' THEN 4
-        WHEN 'on_chip' THEN 5 WHEN 'off_chip' THEN 6 WHEN 'queued' THEN 7 ELSE 8 END AS layer
+        WHEN 'on_chip' THEN 5 ELSE 6 END AS layer
     FROM (SELECT DISTINCT sort, reason, operation, wait_kind FROM _clues) AS _distinct
   ),
-  -- Placed in the order of their ends, one that has begun is still on if fewer than its place ended.
-  -- The place is the high half of a `mark`, and the label the low half.
-  _marked AS MATERIALIZED (
+  -- Placed in the order of their ends, a clue that has begun is still on until all before it and
+  -- itself have ended. The place is the high half of its `mark`, and the label is the low half.
+  _marked AS (
     SELECT core_id, start_time, end_time, layer,
-      (row_number() OVER (PARTITION BY core_id ORDER BY end_time, start_time, label) - 1 << 32) + label AS mark
+      ((row_number() OVER (PARTITION BY core_id ORDER BY end_time, start_time, label) - 1) << 32) + label AS mark
     FROM _clues JOIN _labels USING (sort, reason, operation, wait_kind)
   ),
-  -- Layers -1 and -2 say until when compute and transfers last, and -3 where a stretch begins.
+  -- One running sum of these steps is the `state`. Its high half counts the clues that have ended.
+  -- Below that, it has 1 or 2 in compute, 4 in a transfer, 8 if work is queued, and 16 in each module.
+  _intervals AS (
+    SELECT core_id, start_time, end_time, layer, mark, 0 AS step_in, 4294967296 AS step_out FROM _marked
+    UNION ALL SELECT core_id, start_time, end_time, 0, 0, 1, -1 FROM _computing
+    UNION ALL SELECT core_id, start_time, end_time, 0, 0, 4, -4 FROM gpnpu_busy WHERE kind = 'transfer'
+    UNION ALL SELECT core_id, start_time, end_time, 0, 0, 8, -8 FROM gpnpu_already_queued!(
+      gpnpu_complement!((SELECT * FROM _computing WHERE core_id IN (SELECT core_id FROM _unexplained)),
+        (SELECT * FROM gpnpu_machine WHERE hosted = 1), (core_id))) AS _early
+    UNION ALL SELECT core_id, start_time, end_time, 0, 0, 16, -16 FROM gpnpu_region WHERE module IS NOT NULL
+    UNION ALL SELECT core_id, start_time, end_time, -1, 0, 0, 0 FROM $spans AS _spans
+  ),
   _points AS (
-    SELECT core_id, start_time AS moment, layer, mark, 0 AS ends FROM _marked
-    UNION ALL SELECT core_id, end_time, 0, 0, 1 FROM _marked
-    UNION ALL SELECT core_id, start_time, -1, end_time, 0 FROM _computing
-    UNION ALL SELECT core_id, end_time, 0, 0, 0 FROM _computing
-    UNION ALL SELECT core_id, start_time, -2, end_time, 0 FROM gpnpu_busy WHERE kind = 'transfer'
-    UNION ALL SELECT core_id, end_time, 0, 0, 0 FROM gpnpu_busy WHERE kind = 'transfer'
-    UNION ALL SELECT core_id, start_time, -3, start_time, 0 FROM $spans AS _spans
-    UNION ALL SELECT core_id, end_time, -3, end_time, 0 FROM $spans AS _spans
+    SELECT core_id, CASE is_end WHEN 1 THEN end_time ELSE start_time END AS moment, layer, mark,
+      CASE is_end WHEN 1 THEN step_out ELSE step_in END AS step
+    FROM _intervals CROSS JOIN (SELECT 0 AS is_end UNION ALL SELECT 1) AS _ends
   ),
   _swept AS (
-    SELECT core_id, moment, CAST(sum(sum(ends)) OVER so_far AS BIGINT) << 32 AS ended,
+    SELECT core_id, CAST(sum(CAST(sum(step) AS BIGINT)) OVER so_far AS BIGINT) AS state,
       lead(moment) OVER so_far - moment AS length,
-      max(max(CASE layer WHEN -1 THEN mark END)) OVER so_far AS computing_until,
-      max(max(CASE layer WHEN -2 THEN mark END)) OVER so_far AS moving_until,
-      max(max(CASE layer WHEN -3 THEN mark END)) OVER so_far AS stretch,
+      max(max(CASE layer WHEN -1 THEN moment END)) OVER so_far AS stretch,
       max(max(CASE layer WHEN 1 THEN mark END)) OVER so_far AS setting_up,
       max(max(CASE layer WHEN 2 THEN mark END)) OVER so_far AS stated,
       max(max(CASE layer WHEN 3 THEN mark END)) OVER so_far AS fetching,
       max(max(CASE layer WHEN 4 THEN mark END)) OVER so_far AS exchanging,
       max(max(CASE layer WHEN 5 THEN mark END)) OVER so_far AS on_chip,
-      max(max(CASE layer WHEN 6 THEN mark END)) OVER so_far AS off_chip,
-      max(max(CASE layer WHEN 7 THEN mark END)) OVER so_far AS queued,
-      max(max(CASE layer WHEN 8 THEN mark END)) OVER so_far AS in_module
+      max(max(CASE layer WHEN 6 THEN mark END)) OVER so_far AS off_chip
     FROM _points GROUP BY core_id, moment
     WINDOW so_far AS (PARTITION BY core_id ORDER BY moment ROWS UNBOUNDED PRECEDING)
   ),
   _totals AS MATERIALIZED (
-    SELECT core_id, stretch AS moment, coalesce(moving_until > moment, false) AS is_exposed,
-      coalesce(in_module > ended, false) AS in_module, queued > ended AS was_queued,
+    SELECT core_id, stretch AS moment, (state & 4) > 0 AS is_exposed, (state & 8) > 0 AS was_queued,
+      state - ended >= 16 AS in_module,
       CASE WHEN setting_up > ended THEN setting_up WHEN stated > ended THEN stated
         WHEN fetching > ended THEN fetching WHEN exchanging > ended THEN exchanging
         WHEN on_chip > ended THEN on_chip WHEN off_chip > ended THEN off_chip END & 4294967295 AS label,
       CAST(sum(length) AS BIGINT) AS length
-    FROM _swept WHERE length > 0 AND coalesce(computing_until, moment) <= moment GROUP BY 1, 2, 3, 4, 5, 6
+    FROM (SELECT *, (state >> 32) << 32 AS ended FROM _swept WHERE length > 0 AND (state & 3) = 0) AS _idle
+    GROUP BY 1, 2, 3, 4, 5, 6
   )
   SELECT core_id, moment, length, is_exposed, sort,
     coalesce(reason, gpnpu_idle_cause!(in_module, was_queued)) AS cause,

@@ -29,24 +29,26 @@ def ids(values: Array, first_id: int) -> pa.Array:
 def texts(indices: Array, strings: StringPool) -> pa.Array:
     """Texts by their ids in a pool, with NULL for -1."""
     if indices.min(initial=0) >= 0:
-        return _decoded(numbers(indices.astype(np.int32, copy=False)), strings)
-    return _decoded(numbers(np.maximum(indices, 0, dtype=np.int32), indices >= 0), strings)
+        return decoded(numbers(indices.astype(np.int32, copy=False)), strings)
+    return decoded(numbers(np.maximum(indices, 0, dtype=np.int32), indices >= 0), strings)
 
 
 def repeated(text: str | None, count: int) -> pa.Array:
     strings = StringPool()
     strings.intern(text or "")
     valid = np.zeros(count, bool) if text is None else None
-    return _decoded(numbers(np.zeros(count, np.int32), valid), strings)
+    return decoded(numbers(np.zeros(count, np.int32), valid), strings)
 
 
-def no_numbers(like: pa.Array) -> pa.Array:
+def nulls_like(like: pa.Array) -> pa.Array:
     """A column of NULLs. It shares the values of `like`, which nobody reads."""
+    if pa.types.is_dictionary(like.type):
+        return pa.DictionaryArray.from_arrays(nulls_like(like.indices), like.dictionary, safe=False)
     bits = pa.py_buffer(np.zeros(len(like) // 8 + 1, np.uint8))
     return pa.Array.from_buffers(like.type, len(like), [bits, like.buffers()[1]])
 
 
-def _decoded(codes: pa.Array, strings: StringPool) -> pa.Array:
+def decoded(codes: pa.Array, strings: StringPool) -> pa.Array:
     offsets, data = strings.buffers()
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     dictionary = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)

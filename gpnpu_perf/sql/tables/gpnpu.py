@@ -14,7 +14,7 @@ from gpnpu_perf.sql.tables.perfetto import Builder, Columns
 from gpnpu_perf.sql.tables.schema import Wanted
 from gpnpu_perf.trace.capture import host as keys
 from gpnpu_perf.trace.capture import memory
-from gpnpu_perf.trace.timeline import Array, Column, Role, Timeline
+from gpnpu_perf.trace.timeline import Array, Column, Kind, Role, Timeline
 from gpnpu_perf.trace.timeline.loops.unions import unite
 from gpnpu_perf.trace.timeline.model import rescale
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 IDS_PER_TRACE = 1 << 32
-_FACTS_PER_PASS = 12  # each holds 9 bytes a slice until the pass is over
+_TEXTS_PER_PASS = 4  # each holds 9 bytes a slice until the pass is over
 
 
 def _key_columns(timeline: Timeline, first_id: int, core: Array) -> Columns:
@@ -66,30 +66,33 @@ def _slice(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
         columns[name] = arrow.labels(choices, role)
     columns["start_time"] = arrow.numbers(slices.start)
     columns["end_time"] = arrow.numbers(slices.end)
-    return columns | _facts(timeline, columns["id"], wanted)
+    return columns | _facts(timeline, columns, wanted)
 
 
-def _facts(timeline: Timeline, ids: pa.Array, wanted: Wanted) -> Columns:
-    """The columns of `_slice` that come from args."""
-    count, args = len(ids), timeline.args
-    absent = {int: arrow.no_numbers(ids), str: arrow.repeated(None, count)}
-    keys = {fact: next(filter(args.has, fact.keys), None) for fact in schema.facts_among(wanted)}
-    present = [fact for fact, key in keys.items() if key]
+def _facts(timeline: Timeline, plain: Columns, wanted: Wanted) -> Columns:
+    """The columns of `_slice` that come from args. `plain` are the others."""
+    count, args = len(plain["id"]), timeline.args
+    absent = {int: arrow.nulls_like(plain["id"]), str: arrow.nulls_like(plain["trace"])}
+    keys = {fact: next(filter(args.has, fact.keys), "") for fact in schema.facts_among(wanted)}
     columns = {fact.column: absent[fact.kind] for fact in keys}
-    rows = np.flatnonzero(timeline.slices.role != Role.NONE) if present else None
-    for first in range(0, len(present), _FACTS_PER_PASS):
-        facts = present[first : first + _FACTS_PER_PASS]
-        picked = args.columns(*(keys[fact] or "" for fact in facts), rows=rows)
-        pairs = zip(facts, picked, strict=True)
-        arrays = side_by_side(lambda pair: _fact(timeline, *pair), pairs, count)
-        columns |= {fact.column: array for fact, array in zip(facts, arrays, strict=True)}
+    rows = np.flatnonzero(timeline.slices.role) if count < args.count else None
+    # Numbers stay where they are picked, so texts get passes of their own, which are then freed.
+    for kind, most in ((int, len(keys)), (str, _TEXTS_PER_PASS)):
+        present = [fact for fact, key in keys.items() if key and fact.kind is kind]
+        while facts := present[:most]:
+            picked = zip(facts, args.columns(*(keys[f] for f in facts), rows=rows), strict=True)
+            arrays = side_by_side(lambda pair: _fact(timeline, *pair), picked, count)
+            columns |= {fact.column: array for fact, array in zip(facts, arrays, strict=True)}
+            del present[:most]
     return columns
 
 
 def _fact(timeline: Timeline, fact: schema.Fact, column: Column) -> pa.Array:
-    if fact.kind is str:
-        return arrow.texts(column.texts(), timeline.strings)
-    return arrow.numbers(*column.integers())
+    if fact.kind is int:
+        return arrow.numbers(column.values, column.is_integer)
+    ids, is_text = column.values.astype(np.int32), column.are(Kind.TEXT)
+    ids *= is_text
+    return arrow.decoded(arrow.numbers(ids, is_text), timeline.strings)
 
 
 def _busy(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
@@ -307,7 +310,7 @@ class TimelineTables:
             first_id = index * IDS_PER_TRACE + shift
             had, columns = self._built.get((name, first_id), (set(), {}))
             if columns and name == "_gpnpu_slice":
-                columns = columns | _facts(timeline, columns["id"], wanted - had)
+                columns = columns | _facts(timeline, columns, wanted - had)
             elif not columns or wanted - had:
                 columns = columns_of(
                     timeline, name, first_id, had | wanted, with_trace=self.several
