@@ -42,10 +42,9 @@ def real_trace_processor():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def cache_of_the_tests(tmp_path_factory):
-    """In place of the user's, also for the commands that the tests start."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
-    os.environ.pop(SIZE_VARIABLE, None)
+def no_cache():
+    """The user's stays untouched. To move XDG_CACHE_HOME would empty uv's and matplotlib's too."""
+    os.environ[SIZE_VARIABLE] = "0"
 
 
 @pytest.fixture(params=["duckdb", "trace_processor"])

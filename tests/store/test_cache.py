@@ -34,6 +34,7 @@ def folder(tmp_path_factory, monkeypatch):
     """An empty cache, for which every file is large."""
     caches = tmp_path_factory.mktemp("caches")
     monkeypatch.setenv("XDG_CACHE_HOME", str(caches))
+    monkeypatch.delenv(SIZE_VARIABLE)
     monkeypatch.setattr(cache, "LEAST_BYTES", 0)
     yield caches / "gpnpu-perf"
     finish_writing()
