@@ -34,7 +34,8 @@ Request = tuple[Query | PathLike, Parameters | None, Part]  # the arguments of `
 JOB_VIEW = "gpnpu_rank"  # a query that reads it is about the ranks of a job
 
 _RULES_SHOWN = 8
-_Own, _Other = TypeVar("_Own"), TypeVar("_Other")
+_Own = TypeVar("_Own")
+_Other = TypeVar("_Other")
 
 
 class Engine(Protocol):

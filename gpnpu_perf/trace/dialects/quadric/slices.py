@@ -195,20 +195,17 @@ def _stalls(
     parts = Slices.of(lane, stalls.start, stalls.end, name, category, Role.BLOCKED, core)
 
     def details() -> dict[str, Column]:
-        kind = strings.intern_all(kind.name.lower() for kind in WaitKind)[stalls.kind]
         return {
             "dependency": Column.of_integers(queues.flow_id[stalls.holder], is_wanted),
             "wanted": Column.of_texts(slices.name[stalls.wanted], is_wanted),
-            "wait_kind": Column.of_texts(kind, known),
         }
 
-    why, examples = factorize_rows([np.where(known, cause, -1), np.where(known, waiting_on, -1)])
-    reasons = {
-        "cause": Column.of_texts(cause[examples], known[examples]),
-        "waiting_on": Column.of_texts(waiting_on[examples], known[examples]),
-    }
+    kind = strings.intern_all(kind.name.lower() for kind in WaitKind)[stalls.kind]
+    texts = {"cause": cause, "waiting_on": waiting_on, "wait_kind": kind}
+    why, examples = factorize_rows([np.where(known, ids, -1) for ids in texts.values()])
+    reasons = {key: Column.of_texts(ids[examples], known[examples]) for key, ids in texts.items()}
     args = timeline.args.take(whole).with_columns(reasons, why)
-    args = args.with_deferred(("dependency", "wanted", "wait_kind"), details)
+    args = args.with_deferred(("dependency", "wanted"), details)
     return parts, args.with_deferred(
         ["step"], lambda: {"step": Column.of_integers(program().stall_step[row])}
     )
