@@ -309,13 +309,8 @@ class KernelBuilder:
                 rotations[name] = Rotation([name, *others], index)
             turns = Turns(self._written, rotations)
             if most == 1 or turns.longest <= MOST_WRITTEN_OUT:
-                program = tuple(turns.program())
-                notes = list(map(_blurred_note, sorted(turns.blurred)))
-                if short := [
-                    n for n, index in fresh.items() if most < min(index.count, _FRESH_BUFFERS[0])
-                ]:
-                    notes.append(_reused_note(short[0], most))
-                yield tensors, program, notes
+                short = [n for n, at in fresh.items() if most < min(at.count, _FRESH_BUFFERS[0])]
+                yield tensors, tuple(turns.program()), [_reused_note(n, most) for n in short[:1]]
 
     def _transfer(
         self, kind: type[p.Transfer], source: View, into: View | None, after: Flows, **mode: str
@@ -383,13 +378,6 @@ def _reused_note(tensor: str, count: int) -> str:
     return (
         f"there is no room for a new '{tensor}' in each iteration, so its loop reuses {count} "
         "and may wait for a copy. Choose the number with k.buffers()"
-    )
-
-
-def _blurred_note(tensor: str) -> str:
-    return (
-        f"a loop over tiles of '{p.base_name(tensor)}' has more than {MOST_WRITTEN_OUT:,} steps, "
-        "so a step may wait for the copy of a later tile. Rotating buffers wait exactly"
     )
 
 

@@ -10,11 +10,15 @@ The first turn is written out if its waits differ from those of the others:
         read b[i]                 loop 3:
                                       load -> b1 (2);   read b0 after 4
                                       load -> b0 (4);   read b1 after 2
+
+No id can name the copy of one tile among many, so a loop over such tiles is written out. If it is
+too long for that, every step that uses their tensor names the bytes that it waits for instead.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import gcd, lcm
 
 from msgspec.structs import replace
@@ -65,8 +69,6 @@ class Turns:
                 self._period[counter] = lcm(self._period[counter], count // gcd(factor, count))
         #: The most steps that the rotations make of one loop.
         self.longest = max(map(self._size, written.program), default=0)
-        #: Tensors whose tiles cannot be told apart, since their loop is too long to write out.
-        self.blurred: set[str] = set()
 
     def program(self) -> list[p.Instruction]:
         if self.longest > _MOST_ROTATED:
@@ -75,15 +77,19 @@ class Turns:
                 "Use fewer buffers, or counts that divide each other."
             )
         shared = _handed_over(self._written.program)
+        by_bytes: set[str] = set()
         for instruction in self._written.program:
             moving = list(self._moving([instruction], shared, ()))
             periods = self._period.copy()
             self._period.update({counter: counter.count for counter, _ in moving})
             if moving and self._size(instruction) > MOST_WRITTEN_OUT:
                 self._period = periods
-                self.blurred.update(tensor for _, tensor in moving)
+                for _, name in moving:
+                    by_bytes.update(
+                        self._rotations[name].names if name in self._rotations else [name]
+                    )
         turns = list(self._block(self._written.program, (), 0))
-        return _Waits(self._written_as).block(turns)
+        return _Waits(self._written_as, by_bytes).block(turns)
 
     def _moving(
         self, block: Block, tensors: set[str], around: tuple[p.LoopCounter, ...]
@@ -109,7 +115,7 @@ class Turns:
             if isinstance(one, p.Loop):
                 yield from self._loop(one, phases, depth)
             elif isinstance(one, p.Step):
-                step = _with_views(one, self._in_its_buffer)
+                step = p.with_views(one, self._in_its_buffer)
                 if isinstance(step, p.Transfer) and any(phases):
                     unused = self._written.last_flow + len(self._flows) + 1
                     flow = self._flows.setdefault((step.flow, phases), unused)
@@ -145,11 +151,12 @@ class Turns:
 class _Waits:
     """Follows two turns of each loop. Every later turn finds things as the second did."""
 
-    def __init__(self, written_as: Mapping[int, int]) -> None:
-        self._written_as = written_as
+    def __init__(self, written_as: Mapping[int, int], by_bytes: set[str]) -> None:
+        self._written_as, self._by_bytes = written_as, by_bytes
         self._tracker = FlowTracker()  # it is given each copy's number in place of its flow id
         self._flow_of = [0]
         self._meant: dict[int, tuple[int, ...]] = {}  # by an id that the author has
+        self._asked: dict[int, tuple[p.View, ...]] = {}  # the same, for tensors that go by bytes
 
     def block(self, block: Block) -> list[p.Instruction]:
         done: list[p.Instruction] = []
@@ -158,6 +165,7 @@ class _Waits:
                 done += self._loop(one)
             elif isinstance(one, p.Wait) and one.reads:
                 self._meant[one.after[0]] = self._needed_by(one)
+                self._asked[one.after[0]] = self._among(one.reads, by_bytes=True)
             else:
                 done.append(self._step(one) if isinstance(one, p.Step) else one)
         return done
@@ -165,7 +173,9 @@ class _Waits:
     def _step(self, step: p.Step) -> p.Instruction:
         if step.after == AUTOMATIC:
             after = self._needed_by(step)
+            fills, uses = (self._among(views, by_bytes=True) for views in (step.reads, step.writes))
         else:
+            fills, uses = tuple(v for named in step.after for v in self._asked.get(named, ())), ()
             after = tuple(flow for named in step.after for flow in self._meant.get(named, (named,)))
         if isinstance(step, p.Transfer):
             self._meant[self._written_as.get(step.flow, step.flow)] = (step.flow,)
@@ -173,11 +183,15 @@ class _Waits:
             self._flow_of.append(step.flow)
         else:
             self._tracker.record(step)
-        return replace(step, after=after)  # type: ignore[return-value]
+        return replace(step, after=after, after_fills=fills, after_uses=uses)  # type: ignore[return-value]
 
     def _needed_by(self, step: p.Step) -> tuple[int, ...]:
-        copies = self._tracker.needed_by(type(step), step.reads, step.writes)
+        reads, writes = (self._among(views, by_bytes=False) for views in (step.reads, step.writes))
+        copies = self._tracker.needed_by(type(step), reads, writes)
         return tuple(sorted({self._flow_of[copy] for copy in copies}))
+
+    def _among(self, views: tuple[p.View, ...], *, by_bytes: bool) -> tuple[p.View, ...]:
+        return tuple(view for view in views if (view.tensor in self._by_bytes) == by_bytes)
 
     def _loop(self, loop: p.Loop) -> list[p.Instruction]:
         counts = self._tracker.loop_counts
@@ -189,6 +203,8 @@ class _Waits:
             self._tracker.restore(untouched)
             later = self.block(loop.body)
         counts.pop()
+        at_the_end = partial(_moved, depth=depth, start=loop.count - 1, scale=0)
+        self._asked = {key: tuple(map(at_the_end, one)) for key, one in self._asked.items() if one}
         if first == later:
             return [p.Loop(loop.count, tuple(first))]
         rest = p.Loop(loop.count - 1, tuple(_shifted(later, depth, 1, 1)))
@@ -196,26 +212,22 @@ class _Waits:
 
 
 def _shifted(block: Block, depth: int, start: int, scale: int) -> Iterator[p.Instruction]:
-    """With `start + scale * i` for the index of the loop at `depth`. Scale 0 ends that loop."""
-
-    def moved(view: p.View) -> p.View:
-        if len(view.strides) <= depth:
-            return view
-        stride, kept = view.strides[depth], (view.strides[depth] * scale,) if scale else ()
-        strides = (*view.strides[:depth], *kept, *view.strides[depth + 1 :])
-        offset = view.offset + stride * start
-        return p.View(view.tensor, offset, view.nbytes, strides if any(strides) else ())
-
+    moved = partial(_moved, depth=depth, start=start, scale=scale)
     for one in block:
         if isinstance(one, p.Loop):
             yield p.Loop(one.count, tuple(_shifted(one.body, depth, start, scale)))
         else:
-            yield _with_views(one, moved) if isinstance(one, p.Step) else one
+            yield p.with_views(one, moved) if isinstance(one, p.Step) else one
 
 
-def _with_views(step: p.Step, changed: Callable[[p.View], p.View]) -> p.Instruction:
-    reads, writes = tuple(map(changed, step.reads)), tuple(map(changed, step.writes))
-    return replace(step, reads=reads, writes=writes)  # type: ignore[return-value]
+def _moved(view: p.View, depth: int, start: int, scale: int) -> p.View:
+    """With `start + scale * i` for the index of the loop at `depth`. Scale 0 ends that loop."""
+    if len(view.strides) <= depth:
+        return view
+    stride, kept = view.strides[depth], (view.strides[depth] * scale,) if scale else ()
+    strides = (*view.strides[:depth], *kept, *view.strides[depth + 1 :])
+    offset = view.offset + stride * start
+    return p.View(view.tensor, offset, view.nbytes, strides if any(strides) else ())
 
 
 def _steps(block: Block, counts: Sequence[int] = ()) -> Iterator[tuple[p.Step, Sequence[int]]]:

@@ -209,6 +209,8 @@ def _validate_block(
 def _validate_step(step: p.Step, named: dict[str, p.Tensor], counts: tuple[int, ...]) -> None:
     if step.code_bytes > MAX_CODE_BYTES:
         raise GpnpuError(f"code_bytes is over the limit of {MAX_CODE_BYTES:,}. Lower it.")
+    if step.after_fills or step.after_uses:
+        _validate_views(step.after_fills + step.after_uses, None, named, counts)
     if isinstance(step, p.Transfer):
         source, target = p.ROUTES[type(step)]
         _validate_views(step.reads, source, named, counts)
@@ -223,13 +225,13 @@ def _validate_step(step: p.Step, named: dict[str, p.Tensor], counts: tuple[int, 
 
 
 def _validate_views(
-    views: Sequence[p.View], space: str, named: dict[str, p.Tensor], counts: tuple[int, ...]
+    views: Sequence[p.View], space: str | None, named: dict[str, p.Tensor], counts: tuple[int, ...]
 ) -> None:
     for view in views:
         tensor = named.get(view.tensor)
         if tensor is None:
             raise GpnpuError(unknown_name("tensor", view.tensor, named))
-        if tensor.space != space:
+        if space and tensor.space != space:
             raise GpnpuError(
                 f"'{tensor.name}' is in {tensor.space.upper()}, but this operand must be in "
                 f"{space.upper()}. Data goes DDR, load, OCM, read, LRM, and back by write "

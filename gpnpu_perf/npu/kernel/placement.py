@@ -1,13 +1,13 @@
 """Addresses for tensors, so that two share bytes only if they are never live together."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
 from msgspec.structs import replace
 
 from gpnpu_perf.npu.kernel.loops import fitting
-from gpnpu_perf.npu.kernel.program import ON_CHIP, Instruction, Loop, Step, Tensor, written_once
+from gpnpu_perf.npu.kernel.program import ON_CHIP, Instruction, Loop, Step, Tensor, with_views
 from gpnpu_perf.npu.kernel.stream import Order, Stream
 from gpnpu_perf.trace.timeline import Array
 
@@ -22,7 +22,7 @@ def lifetimes(program: Sequence[Instruction]) -> dict[str, Lifetime]:
     steps: list[Instruction] = []
     spans: list[Lifetime] = []
     for instruction in program:
-        body = list(written_once(instruction.body)) if isinstance(instruction, Loop) else None
+        body = list(_last_iteration([instruction])) if isinstance(instruction, Loop) else None
         block = body or [instruction]
         spans += [(len(steps), len(steps) + len(block) - 1)] * len(block)
         steps += block
@@ -36,6 +36,24 @@ def lifetimes(program: Sequence[Instruction]) -> dict[str, Lifetime]:
                 born, dies = lives.get(view.tensor, (first, last))
                 lives[view.tensor] = (born, max(dies, last))
     return lives
+
+
+def _last_iteration(
+    block: Sequence[Instruction], last: tuple[int, ...] = ()
+) -> Iterator[Instruction]:
+    """Each loop's body once. A step's waits by bytes are those of its first iteration too.
+
+    Queues complete in order, so a wait for the last tile of a copy is a wait for all of them.
+    """
+    for one in block:
+        if isinstance(one, Loop):
+            yield from _last_iteration(one.body, (*last, one.count - 1))
+        elif isinstance(one, Step):
+            step = with_views(one, lambda view: view.at(last))
+            fills, uses = step.after_fills + one.after_fills, step.after_uses + one.after_uses
+            yield replace(step, after_fills=fills, after_uses=uses)
+        else:
+            yield one
 
 
 def place(

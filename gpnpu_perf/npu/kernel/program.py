@@ -1,12 +1,13 @@
 """Tensors and instructions: what a kernel is made of."""
 
 import operator
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Annotated, Any, Literal, NoReturn, Protocol, Self, TypeVar
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from gpnpu_perf.common.errors import GpnpuError
 
@@ -204,6 +205,11 @@ class View(Record, frozen=True):
             )
         return View(self.tensor, self.offset + int(offset), int(nbytes), self.strides)
 
+    def at(self, indices: Sequence[int]) -> "View":
+        """Where it is in one iteration of its loops."""
+        moved = sum(map(operator.mul, self.strides, indices))
+        return View(self.tensor, self.offset + moved, self.nbytes) if self.strides else self
+
     def extent(self, loop_counts: Sequence[int]) -> tuple[int, int]:
         """The offsets at which its bytes start and end, over all iterations of its loops."""
         low, high = self.offset, self.offset + self.nbytes
@@ -261,6 +267,9 @@ class Step(Record, frozen=True, kw_only=True, tag_field="op"):
     reads: tuple[View, ...] = ()
     writes: tuple[View, ...] = ()
     after: tuple[Amount, ...] = ()  # flow ids; each means the latest DMA issued with that id
+    # In a long loop no id can name the copy of an earlier tile, so its bytes do. The step waits for
+    after_fills: tuple[View, ...] = ()  # the DMAs that last filled these,
+    after_uses: tuple[View, ...] = ()  # and those of other kinds that last filled or read these.
     pc: Amount = 0
     code_bytes: Amount = 0  # steps of no size still need the line that holds their pc
     source: str = ""  # file:line
@@ -362,6 +371,19 @@ ROUTES: dict[type[Transfer], tuple[Space, Space]] = {
 }
 
 
+_Step = TypeVar("_Step", bound=Step)
+
+
+def with_views(step: _Step, changed: Callable[[View], View]) -> _Step:
+    return replace(
+        step,
+        reads=tuple(map(changed, step.reads)),
+        writes=tuple(map(changed, step.writes)),
+        after_fills=tuple(map(changed, step.after_fills)),
+        after_uses=tuple(map(changed, step.after_uses)),
+    )
+
+
 def mnemonic(instruction: Instruction | Step) -> str:
     return str(instruction.__struct_config__.tag)
 
@@ -401,6 +423,10 @@ def tensors_used(program: Iterable[Instruction]) -> set[str]:
     """In a program with no loops."""
     steps = (step for step in program if isinstance(step, Step))
     return {view.tensor for step in steps for view in step.reads + step.writes}
+
+
+def waits_by_bytes(step: Instruction) -> bool:
+    return isinstance(step, Step) and bool(step.after_fills or step.after_uses)
 
 
 def is_no_wait(step: Instruction | Step) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpnpu_perf.npu.kernel import program as p
+from gpnpu_perf.npu.kernel.loops.memory import copies_awaited
 from gpnpu_perf.trace.graph import NONE, EdgeKind, Edges
 from gpnpu_perf.trace.graph.in_order import InOrderProgram
 from gpnpu_perf.trace.timeline import Array
@@ -104,9 +105,33 @@ class Stream:
         return Waits(offsets, step, distinct[rank[rows]], awaited)
 
     @cached_property
+    def waits_by_bytes(self) -> Array:
+        """Rows of a step and a DMA that its `after_fills` or `after_uses` stand for."""
+        steps = [(n, one) for n, one in enumerate(self.instructions) if isinstance(one, p.Step)]
+        names = {view.tensor for _, one in steps for view in one.after_fills + one.after_uses}
+        if not names:
+            return np.zeros((0, 2), np.int64)
+        tensors, rows, views = {name: number for number, name in enumerate(names)}, [], []
+        for number, one in steps:
+            reading = () if p.blocks(one) or p.is_no_wait(one) else one.reads
+            for role, some in enumerate((one.after_fills, one.after_uses, reading, one.writes)):
+                for view in (view for view in some if view.tensor in tensors):
+                    rows.append((number, role, tensors[view.tensor], view.offset, view.nbytes))
+                    views.append(view)
+        table = np.array(rows, np.int64)
+        offsets = np.searchsorted(table[:, 0], np.arange(len(self.instructions) + 1))
+        awaitable = self.per_step(lambda one: isinstance(one, p.Transfer) and not p.is_no_wait(one))
+        columns = self.order, self.queue, awaitable, self.iterations, offsets, table[:, 1:]
+        arrays = (one.astype(np.int64).ravel().data for one in (*columns, self.strides_of(views)))
+        return np.asarray(copies_awaited(*[*arrays, len(tensors)])).reshape(-1, 2)
+
+    @cached_property
     def in_order(self) -> InOrderProgram:
         """Who waits for whom. A barrier joins the two PLS queues."""
         data = Edges.of(EdgeKind.DATA, self.waits.awaited, self.waits.step)
+        if len(self.waits_by_bytes):
+            waiting, awaited = self.waits_by_bytes.T
+            data = Edges.joined(data, Edges.of(EdgeKind.DATA, awaited, waiting))
         joined = QUEUES[p.Read], QUEUES[p.Write]
         return InOrderProgram(self.queue, self.blocks != 0, self.is_a(p.Barrier), joined, data)
 

@@ -1,11 +1,21 @@
 """Loops written out, for the analyses and rewrites that reason about single steps."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from gpnpu_perf.npu.kernel.model import Kernel
-from gpnpu_perf.npu.kernel.program import MAX_AMOUNT, Instruction, Loop, Step, Transfer, View
+from gpnpu_perf.npu.kernel.program import (
+    MAX_AMOUNT,
+    Instruction,
+    Loop,
+    Step,
+    Transfer,
+    waits_by_bytes,
+    with_views,
+    written_once,
+)
 
 UNISSUED = MAX_AMOUNT  # a flow id that no DMA has
 
@@ -17,10 +27,17 @@ def unrolled_program(kernel: Kernel) -> list[Instruction]:
     """
     program: list[Instruction] = []
     renamed: dict[int, int] = {}
+    by_bytes: defaultdict[int, list[int]] = defaultdict(list)
+    if any(map(waits_by_bytes, written_once(kernel.program))):
+        for waiting, awaited in (kernel.stream.waits_by_bytes + 1).tolist():
+            by_bytes[waiting].append(awaited)
     for flow, step in enumerate(expand(kernel.program), 1):
         if isinstance(step, Step) and step.after:
             after = tuple(renamed.get(awaited, UNISSUED) for awaited in step.after if awaited)
             step = replace(step, after=after)
+        if isinstance(step, Step) and (step.after_fills or step.after_uses):
+            after = tuple(sorted({*step.after, *by_bytes[flow]}))
+            step = replace(step, after=after, after_fills=(), after_uses=())
         if isinstance(step, Transfer):
             renamed[step.flow] = flow
             step = replace(step, flow=flow)
@@ -35,21 +52,12 @@ def expand(block: Sequence[Instruction], indices: tuple[int, ...] = ()) -> Itera
             for index in range(instruction.count):
                 yield from expand(instruction.body, (*indices, index))
         elif isinstance(instruction, Step) and indices and is_strided(instruction):
-            yield replace(
-                instruction,
-                reads=_moved(instruction.reads, indices),
-                writes=_moved(instruction.writes, indices),
-            )
+            yield with_views(instruction, lambda view: view.at(indices))
         else:
             yield instruction
 
 
 def is_strided(step: Step) -> bool:
-    return any(view.strides for view in step.reads + step.writes)
-
-
-def _moved(views: tuple[View, ...], indices: tuple[int, ...]) -> tuple[View, ...]:
-    return tuple(
-        View(v.tensor, v.offset + sum(map(int.__mul__, v.strides, indices)), v.nbytes)
-        for v in views
+    return any(
+        view.strides for view in step.reads + step.writes + step.after_fills + step.after_uses
     )

@@ -18,7 +18,7 @@ from gpnpu_perf.npu.kernel import program as p
 from gpnpu_perf.npu.kernel.check.findings import once_per_kernel
 from gpnpu_perf.npu.kernel.model import describe, step_cycles
 from gpnpu_perf.npu.kernel.stream import QUEUES, Stream, offsets_of
-from gpnpu_perf.npu.kernel.unroll import expand, is_strided
+from gpnpu_perf.npu.kernel.unroll import expand
 from gpnpu_perf.npu.sim.loops.sharing import Cores, Memory
 from gpnpu_perf.npu.sim.loops.timing import time_steps
 from gpnpu_perf.trace.graph import NONE, EdgeKind, Edges, Graph
@@ -217,7 +217,7 @@ def stream_of(kernel: Kernel) -> Stream:
     """Loops are written out where more than a transfer's addresses differs by iteration."""
 
     def varies(step: p.Instruction) -> bool:
-        if not isinstance(step, p.Step) or not is_strided(step):
+        if not isinstance(step, p.Step) or not any(v.strides for v in step.reads + step.writes):
             return False
         padded = any(kernel.tensor_named[view.tensor].padding for view in step.reads)
         return padded or not isinstance(step, p.Transfer)

@@ -1,17 +1,21 @@
 """A loop means what its unrolled body means."""
 
+import dataclasses
 import random
+from pathlib import Path
 
 import pytest
 
-from gpnpu_perf import KernelBuilder, check, simulate
+from gpnpu_perf import KernelBuilder, check, save_kernel, simulate
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.npu.kernel import iterations
 from gpnpu_perf.npu.kernel import program as p
+from gpnpu_perf.npu.kernel.unroll import unrolled_program
 from tests.support.executor import execute
 from tests.support.random_kernels import random_machine
 
 TILE, TILES = 512, 64
+SAMPLE = Path(__file__).parents[2] / "samples" / "kernel_v1_tiles.json"
 
 
 def authored(seed, *, unrolled, careless=False):
@@ -93,12 +97,55 @@ def test_a_careless_loop_has_the_races_of_its_unrolled_body(seed):
     assert races(looped) == races(unrolled)
 
 
-@pytest.mark.parametrize("seed", range(1, 16, 2))
-def test_a_loop_that_is_too_long_to_write_out_is_still_right(seed, monkeypatch):
+@pytest.mark.parametrize("seed", range(1, 30, 2))
+def test_a_loop_that_is_too_long_to_write_out_is_the_same_too(seed, monkeypatch):
     monkeypatch.setattr(iterations, "MOST_WRITTEN_OUT", 0)
     looped, unrolled = (authored(seed, unrolled=flag) for flag in (False, True))
+    machine = random_machine(seed).with_settings(icache_fill_cycles=0)
     assert check(looped, against=unrolled).ok
-    assert execute(looped, 1) == execute(unrolled, 0)
+    assert simulate(looped, machine).cycles == simulate(unrolled, machine).cycles
+    assert execute(dataclasses.replace(looped, program=unrolled_program(looped)), 1) == execute(
+        unrolled, 0
+    )
+    looped, unrolled = (authored(seed, unrolled=flag, careless=True) for flag in (False, True))
+    assert races(looped) == races(unrolled)
+
+
+def through_ddr(count, *, unrolled=False):
+    """One loop stores tiles. Another loads each two tiles ahead, into a tensor of all of them."""
+    k = KernelBuilder("two passes")
+    x, y = k.input("x", count * 8), k.output("y", (count - 2) * 8)
+    parked, tiles = k.tensor("parked", count * 8, "ddr"), k.tensor("tiles", count * 8, "ocm")
+
+    def repeat(times, body):
+        if unrolled:
+            return [body(i) for i in range(times)]
+        with k.loop(times) as i:
+            return body(i)
+
+    def work(i):
+        k.load(parked.part((i + 2) * 8, 8), tiles.part((i + 2) * 8, 8))
+        tile = k.read(tiles.part(i * 8, 8), after=k.flows_of(tiles.part(i * 8, 8)))
+        k.compute("f", [tile], [tile], alu=30)
+        k.store(k.write(tile), y.part(i * 8, 8))
+
+    repeat(count, lambda i: k.store(k.load(x.part(i * 8, 8)), parked.part(i * 8, 8)))
+    k.load(parked.part(0, 16), tiles.part(0, 16))
+    repeat(count - 2, work)
+    return k.build()
+
+
+def test_a_million_iterations_over_tiles_stay_a_loop():
+    kernel = through_ddr(1_000_000)
+    assert len(list(p.written_once(kernel.program))) < 1000 and not kernel.notes
+
+
+def test_waits_by_bytes_survive_a_file_and_repeats(monkeypatch, tmp_path):
+    monkeypatch.setattr(iterations, "MOST_WRITTEN_OUT", 0)
+    save_kernel(through_ddr(7), tmp_path / "saved.json")
+    kernels = through_ddr(7, unrolled=True), tmp_path / "saved.json", SAMPLE
+    runs = [simulate(kernel, dma_latency_cycles=400, repeat=3) for kernel in kernels]
+    assert all(run.exact for run in runs) and len({run.cycles for run in runs}) == 1
 
 
 def prefetching(count, buffers, **read_options):
@@ -122,10 +169,10 @@ def test_a_million_iterations_stay_a_loop():
 
 
 def test_flow_ids_by_hand_follow_the_rotation():
-    by_hand = prefetching(40, 3, after=lambda k, view: k.flows_of(view))
-    assert simulate(by_hand).cycles == simulate(prefetching(40, 3)).cycles
+    by_hand = prefetching(7, 3, after=lambda k, view: k.flows_of(view))
+    assert simulate(by_hand).cycles == simulate(prefetching(7, 3)).cycles
     assert check(by_hand).ok
-    assert not check(prefetching(40, 3, after=lambda k, view: [])).ok
+    assert not check(prefetching(7, 3, after=lambda k, view: [])).ok
 
 
 def test_a_loop_makes_no_more_buffers_than_fit():

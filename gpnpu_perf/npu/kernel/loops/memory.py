@@ -288,6 +288,57 @@ class MemoryScan:
         return self.found.push(ranges.at(row, 3))
 
 
+def copies_awaited(
+    order: cython.const[i64][::1],
+    queue: cython.const[i64][::1],
+    awaitable: cython.const[i64][::1],
+    iterations: cython.const[i64][::1],
+    offsets: cython.const[i64][::1],
+    views: cython.const[i64][::1],
+    strides: cython.const[i64][::1],
+    tensors: index,
+):
+    """Pairs of a step and a DMA that it waits for, as `FlowTracker` would find them if unrolled.
+
+    Instruction n has the views from `offsets[n]` on, as rows of role, tensor, offset and size. By
+    role, it waits for their fills (0), waits for their uses (1), reads them (2) or writes them (3).
+    Queues complete in order, so a step waits for at most one DMA of each.
+    """
+    depth: index = len(iterations) // len(order)
+    # Per tensor, the last reader on each queue, and then the last writer.
+    users: list = [Ranges() for _ in range(5 * tensors)]
+    latest: i64[::1] = memoryview(np.empty(4, np.int64))
+    pairs: Int64s = Int64s()
+    ranges: Ranges
+    step: index
+    view: index
+    kind: index
+    row: index
+    for step in range(len(order)):
+        latest[0] = latest[1] = latest[2] = latest[3] = -1
+        for view in range(offsets[order[step]], offsets[order[step] + 1]):
+            role: i64 = views[4 * view]
+            low: i64 = views[4 * view + 2]
+            for row in range(depth):
+                low += strides[depth * view + row] * iterations[depth * step + row]
+            high: i64 = low + views[4 * view + 3]
+            if role >= 2:
+                ranges = users[5 * views[4 * view + 1] + (queue[step] if role == 2 else 4)]
+                ranges.assign(low, high, step if awaitable[step] else -1, -1)
+                continue
+            for kind in range(0 if role else 4, 5):
+                ranges = users[5 * views[4 * view + 1] + kind]
+                for row in range(ranges.holding(low), ranges.holding(high - 1) + 1):
+                    copy: i64 = ranges.at(row, 2)
+                    if copy >= 0 and not (role and queue[copy] == queue[step]):
+                        latest[queue[copy]] = max(latest[queue[copy]], copy)
+        for kind in range(4):
+            if latest[kind] >= 0:
+                pairs.push(step)
+                pairs.push(latest[kind])
+    return pairs.array()
+
+
 def views_in(program, step_type, numbers: dict):
     """For `Uses.of`: the views, and their columns as rows. New tensors are added to `numbers`."""
     views: list = []

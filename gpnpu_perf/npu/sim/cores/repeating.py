@@ -69,14 +69,14 @@ def _last_copies(program: Sequence[p.Instruction]) -> tuple[int, ...] | None:
 def _in_a_loop(block: Sequence[p.Instruction]) -> Iterator[p.Instruction]:
     """The same instructions for the inside of one more loop, which moves no view."""
 
-    def kept_in_place(views: tuple[p.View, ...]) -> tuple[p.View, ...]:
-        return tuple(replace(v, strides=(0, *v.strides)) if v.strides else v for v in views)
+    def kept_in_place(view: p.View) -> p.View:
+        return replace(view, strides=(0, *view.strides)) if view.strides else view
 
     for step in block:
         if isinstance(step, p.Loop):
             step = p.Loop(step.count, tuple(_in_a_loop(step.body)))
         elif isinstance(step, p.Step) and is_strided(step):
-            step = replace(step, reads=kept_in_place(step.reads), writes=kept_in_place(step.writes))
+            step = p.with_views(step, kept_in_place)
         yield step
 
 
