@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -69,8 +70,10 @@ def _is_settled(stamp: Stamp | None, at_ns: int | None = None) -> bool:
     return (at_ns or time.time_ns()) - stamp.changed_ns > tick
 
 
-def _code_version() -> object:
+@cache
+def _code_version() -> str | None:
     """A release's number says too little. None if what is on disk may not be what was imported."""
+    from gpnpu_perf.store.cache_files import digest
 
     def stamps(folder: PathLike) -> Iterator[tuple[int, int, int, str]]:
         for entry in os.scandir(folder):
@@ -84,5 +87,5 @@ def _code_version() -> object:
         files = sorted(found for name in _READING_CODE for found in stamps(_PACKAGE / name))
         if files[-1][0] < IMPORTED_NS:
             libraries = [sys.modules[name].__version__ for name in ("numpy", "msgspec", "pyarrow")]
-            return files, sys.version, libraries
+            return digest(files, sys.version, libraries)
     return None

@@ -77,12 +77,13 @@ class Entry:
         self._is_kept = True
 
     def timeline(self, source: Source, options: ReadOptions) -> Timeline:
-        finish_writing()  # so that a slow disk never leaves many traces waiting in memory
+        finish_writing(self._name)
         found = self._folder.read(self._name, self._key, _About)
         if found is None or not self._is_current(found.about.siblings):
             parsed = reading.parse(source, self._given)
             if not self._is_current(source.siblings):
                 return reading.interpret(parsed, options)
+            finish_writing()  # so that a slow disk never leaves many traces waiting in memory
             token = self._keep_parsed(parsed, source.siblings)
             return self._interpreted(token, options, parsed)
         self._parsed = found
@@ -94,7 +95,7 @@ class Entry:
         def write() -> None:  # what follows a failure would stand on nothing, or fail too
             self._is_kept = self._is_kept and self._folder.write(name, key, about, columns)
 
-        in_background(write)
+        in_background(self._name, write)
 
     def _keep_parsed(self, parsed: Parsed, siblings: dict[str, Stamp | None]) -> str:
         args = parsed.timeline.args

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 import numpy as np
@@ -31,6 +32,8 @@ from gpnpu_perf.trace.timeline import Array
 SIZE_VARIABLE, _DEFAULT_SIZE = "GPNPU_PERF_CACHE_SIZE", "4GB"
 _SPARE_DISK_BYTES = 1 << 30  # a command's own output must still fit
 _UNUSED_SECONDS, _ABANDONED_SECONDS = 30 * 24 * 3600, 600
+_RECOUNT_SECONDS = 2  # other processes add files too
+_KEPT_SHARE = 0.9  # of a full cache, so that the next files fit
 _OURS = re.compile(r"[0-9a-f]{32}[\w-]*\.trace|(?P<draft>\.[0-9a-f]{32}[\w.-]*\.part)")
 _PIECE_BYTES = 1 << 20  # of a column. To compress a whole one would take memory
 _CODEC, _POOL = "lz4_raw", pa.system_memory_pool()
@@ -105,19 +108,25 @@ class Folder:
 
     def write(self, name: str, key: str, about: object, columns: Mapping[str, Array]) -> bool:
         """Returns whether it was kept. It takes the place of the file of that name."""
+        size = 0
         with suppress(OSError, GpnpuError, MemoryError, ValueError, msgspec.MsgspecError):
             text = msgspec.json.encode(about)
             again = msgspec.json.decode(text, type=type(about))
             if again != about or msgspec.json.encode(again) != text:  # JSON has no infinity, say
                 return False
-            self._evict()
-            self._write(self.path / f"{name}.trace", _Index(key, msgspec.Raw(text), {}), columns)
-            self._evict()
-            return True
-        return False
+            index = _Index(key, msgspec.Raw(text), {})
+            size = self._write(self.path / f"{name}.trace", index, columns)
+        room, until = _room.get(self, (0, 0.0))
+        _room[self] = room - size, until
+        if room < size or time.monotonic() > until:
+            with suppress(OSError):
+                _room[self] = self._evict(), time.monotonic() + _RECOUNT_SECONDS
+        return size > 0
 
-    def _write(self, path: Path, index: _Index, columns: Mapping[str, Array]) -> None:
-        room = min(self.most_bytes, shutil.disk_usage(self.path).free - _SPARE_DISK_BYTES)
+    def _write(self, path: Path, index: _Index, columns: Mapping[str, Array]) -> int:
+        room = min(
+            self.most_bytes * _KEPT_SHARE, shutil.disk_usage(self.path).free - _SPARE_DISK_BYTES
+        )
         checksum = size = 0
 
         def add(piece: bytes) -> int:
@@ -136,23 +145,30 @@ class Folder:
             add(text := msgspec.json.encode(index))
             add(_WORD.pack(len(text)))
             add(_WORD.pack(checksum))
+        return size
 
-    def _evict(self) -> None:
-        """The files that were used last stay, as far as they fit."""
+    def _evict(self) -> int:
+        """The files that were used last stay, as far as they fit. Returns the room that is left."""
         files = []
         for entry in os.scandir(self.path):
             with suppress(OSError):  # another process may be evicting too
                 if ours := _OURS.fullmatch(entry.name):
                     status = entry.stat()
                     files.append((status.st_mtime, status.st_size, entry.path, bool(ours["draft"])))
-        total = 0
+        is_full = sum(size for _, size, _, _ in files) > self.most_bytes
+        total, most = 0, self.most_bytes * (_KEPT_SHARE if is_full else 1)
         for used, size, path, is_draft in sorted(files, reverse=True):
             is_old = time.time() - used > (_ABANDONED_SECONDS if is_draft else _UNUSED_SECONDS)
-            if is_old or (total + size > self.most_bytes and not is_draft):
+            if is_old or (total + size > most and not is_draft):
                 with suppress(OSError):
                     Path(path).unlink()
             else:
                 total += size
+        return self.most_bytes - total
+
+
+#: To list a folder for each of a job's ranks would be slow. So this has its room, and until when.
+_room: dict[Folder, tuple[int, float]] = {}
 
 
 def digest(*values: object) -> str:
@@ -167,13 +183,13 @@ def _caches() -> Path:
     return Path.home() / usual
 
 
-_last_writer: threading.Thread | None = None
+_LAST = ""
+_writers: WeakValueDictionary[str, threading.Thread] = WeakValueDictionary()  # each entry's last
 _starting = threading.Lock()
 
 
-def in_background(write: Callable[[], object]) -> None:
+def in_background(entry: str, write: Callable[[], object]) -> None:
     """After the writes that were asked for before it. Python waits for them all as it exits."""
-    global _last_writer
 
     def in_turn(earlier: threading.Thread | None) -> None:
         if earlier:
@@ -181,11 +197,12 @@ def in_background(write: Callable[[], object]) -> None:
         write()
 
     with _starting, suppress(RuntimeError):  # no thread starts while Python exits
-        thread = threading.Thread(target=in_turn, args=(_last_writer,), daemon=False)
+        thread = threading.Thread(target=in_turn, args=(_writers.get(_LAST),), daemon=False)
         thread.start()
-        _last_writer = thread
+        _writers[entry] = _writers[_LAST] = thread
 
 
-def finish_writing() -> None:
-    if _last_writer:
-        _last_writer.join()
+def finish_writing(entry: str = _LAST) -> None:
+    """That entry, or all."""
+    if thread := _writers.get(entry):
+        thread.join()

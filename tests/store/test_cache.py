@@ -306,6 +306,7 @@ def test_changed_code_reads_anew(tmp_path, steps, monkeypatch):
         (tmp_path / name).mkdir()
     (patterns := tmp_path / "trace" / "patterns.toml").write_text("old")
     monkeypatch.setattr(cache, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(cache, "_code_version", cache._code_version.__wrapped__)
     path = chip(tmp_path / "chip.json")
 
     def parses_in_two_reads():
@@ -316,7 +317,7 @@ def test_changed_code_reads_anew(tmp_path, steps, monkeypatch):
     monkeypatch.setattr(cache, "IMPORTED_NS", time.time_ns())
     assert parses_in_two_reads() == 1
     settled(patterns).write_text("new")
-    assert parses_in_two_reads() == 2  # this process still runs the old code
+    assert parses_in_two_reads() == 2  # this process may have imported the old code
     monkeypatch.setattr(cache, "IMPORTED_NS", time.time_ns())
     assert parses_in_two_reads() == 1
 
@@ -375,7 +376,7 @@ def test_a_folder_that_cannot_be_made_costs_only_time(tmp_path, monkeypatch):
 def test_readers_and_writers_at_once_agree(folder, monkeypatch):
     path = SAMPLES / "trace_v1.pb"
     wanted = everything(gp.read_trace(path, no_cache=True))
-    monkeypatch.setattr(cache_entry, "in_background", lambda write: write())  # not in turn
+    monkeypatch.setattr(cache_entry, "in_background", lambda _, write: write())  # not in turn
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda _: everything(gp.read_trace(path)), range(12))) == [wanted] * 12
     assert {file.suffix for file in kept(folder)} == {".trace"}
@@ -408,7 +409,7 @@ def test_it_can_be_turned_off(folder, cli, monkeypatch):
 def test_it_keeps_what_was_used_last_within_its_size(tmp_path, folder, steps, monkeypatch):
     first, second, third = (chip(tmp_path / f"{name}.json") for name in "abc")
     gp.read_trace(first)
-    most = int(2.1 * sum(file.stat().st_size for file in kept(folder)))
+    most = int(2.3 * sum(file.stat().st_size for file in kept(folder)))
     monkeypatch.setenv(SIZE_VARIABLE, str(most))
     for path in (second, first, third):
         gp.read_trace(settled(path))
