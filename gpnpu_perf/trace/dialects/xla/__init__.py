@@ -9,7 +9,6 @@ import numpy as np
 from gpnpu_perf.trace.capture import hardware
 from gpnpu_perf.trace.capture.devices import core_of_slices, distinct_names, with_notes
 from gpnpu_perf.trace.dialects.producers import produced_by
-from gpnpu_perf.trace.dialects.xla import clock, lines, statements, tpu
 from gpnpu_perf.trace.dialects.xla.names import PATTERNS
 from gpnpu_perf.trace.formats.xspace import PLANE_STATS
 from gpnpu_perf.trace.options import ReadOptions
@@ -26,6 +25,9 @@ def recognises(timeline: Timeline) -> bool:
 
 
 def assign(timeline: Timeline, options: ReadOptions) -> Timeline:
+    # Every other producer's trace is tried against this dialect, and needs none of these.
+    from gpnpu_perf.trace.dialects.xla import clock, lines, statements, tpu
+
     if timeline.unit == "ns":
         notices = tuple(device for device in timeline.notices if device != _CLOSING_EVENT)
         timeline = _from_json(replace(timeline, notices=notices))
