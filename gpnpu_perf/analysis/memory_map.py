@@ -43,12 +43,17 @@ def memory_maps(timeline: Timeline, panel: Panel) -> list[MemoryMap]:
         )
     core = [core.name for core in timeline.cores].index(panel.cores[0]["core"])
     recorded = Recorded(timeline, core, together=False)
-    operands, labels = operands_of(recorded), recorded.texts("tensor")
+    operands = operands_of(recorded)
+    # A copy names its tensor, and a compute step its results. In older traces it has only its name.
+    labels, results = map(recorded.texts, ("tensor", "results"))
     starts, ends = recorded.steps.start.tolist(), recorded.steps.end.tolist()
     lives: dict[str, tuple[str, int, int]] = {}
     for step, (start, end) in enumerate(zip(starts, ends, strict=True)):
-        for view in operands.reads[step] + operands.writes[step]:
-            name = labels[step] or recorded.names[step]
+        reads, writes = operands.reads[step], operands.writes[step]
+        label = labels[step] or recorded.names[step]
+        made = (results[step] or label).split(", ")
+        names = [label] * len(reads) + (made if len(made) == len(writes) else [label] * len(writes))
+        for view, name in zip(reads + writes, names, strict=True):
             name, born, dies = lives.get(view.tensor, (name, start, end))
             lives[view.tensor] = name, min(born, start), max(dies, end)
     machine, maps = load_machine(**timeline.cores[core].settings), []

@@ -30,6 +30,7 @@ _TEXTS = (
     "mode",
     "reads",
     "writes",
+    "results",
     "padding",
     "operators",
     "purpose",
@@ -279,7 +280,7 @@ def instruction_args(
 
 
 def _row(kernel: Kernel, step: p.Step) -> tuple[str | int | None, ...]:
-    tensor = purpose = reads = writes = None
+    tensor = purpose = reads = writes = results = None
     padding, padding_bytes = _padding(kernel, step), -1
     if isinstance(step, p.Transfer):
         subject = (step.writes if isinstance(step, p.Store) else step.reads)[0].tensor
@@ -289,13 +290,14 @@ def _row(kernel: Kernel, step: p.Step) -> tuple[str | int | None, ...]:
         padding_bytes = sum(size for _, size in padding)
     else:
         reads, writes = _ranges(kernel, step.reads), _ranges(kernel, step.writes)
+        results = ", ".join([p.base_name(view.tensor) for view in step.writes]) or None
     texts = (p.mnemonic(step), step.source or None, step.layer or None, step.note or None)
     mode = getattr(step, "mode", None)
     operators = getattr(step, "operators", None) or None
     padded = " ".join([f"{at}+{size}" for at, size in padding]) if padding else None
     numbers = (step.pc, step.code_bytes or -1, padding_bytes, int(getattr(step, "gathers", -1)))
     rows = rows_text(step.rows) if isinstance(step, p.ArrayStep) and step.rows else None
-    return (*texts, tensor, mode, reads, writes, padded, operators, purpose, rows, *numbers)
+    return (*texts, tensor, mode, reads, writes, results, padded, operators, purpose, rows, *numbers)
 
 
 def _padding(kernel: Kernel, step: p.Step) -> list[tuple[int, int]]:

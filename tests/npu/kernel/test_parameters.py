@@ -66,6 +66,7 @@ def test_the_memory_map_shows_the_buffers_taking_turns():
     assert [
         at for name, at in zip(ocm.names, ocm.address, strict=True) if name == "kv"
     ] == homes * 4
+    assert set(lrm.names) == {"q", "kv", "weights", "sums", "o"}
     assert (ocm.size, lrm.size) == (8 << 20, 4 << 20)
     assert 2 << 16 <= ocm.peak <= kernel.footprint("ocm")
     drawn = plot(timeline, memory=True).axes[1]

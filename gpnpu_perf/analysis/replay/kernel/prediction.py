@@ -22,7 +22,10 @@ from gpnpu_perf.trace.graph import NONE, EdgeKind, Edges
 from gpnpu_perf.trace.graph.gpnpu import arrows_between_cores
 from gpnpu_perf.trace.timeline import Counters, Timeline
 
-_MEMORY_ARGS = ("source_address", "target_address", "reads", "writes", "padding", "padding_bytes")
+_MEMORY_ARGS = (
+    *("source_address", "target_address", "reads", "writes", "results"),
+    *("padding", "padding_bytes"),
+)
 _SCHEDULED_AGAIN = (
     "memory helps only a program that is scheduled for it. Run `sim`, `optimize` or `sweep` on "
     "the model or kernel"
