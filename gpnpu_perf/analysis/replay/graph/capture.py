@@ -1,7 +1,7 @@
 """A capture's graph, and the edits that stand for a change to its host or its devices."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,6 @@ _STEP_OF_WORK = """INCLUDE PERFETTO MODULE gpnpu.steps;
 WITH marks AS MATERIALIZED (SELECT * FROM _gpnpu_step_marks!(NULL) AS found)
 SELECT step, list(id) FROM _gpnpu_work_in_steps!(marks) AS work JOIN marks USING (core_id, number)
 WHERE id IS NOT NULL GROUP BY step ORDER BY min(marks.start_time), step"""
-_STEADY_STEPS = """SELECT step, min(typical) FROM gpnpu_step WHERE steady = 1 GROUP BY step
-ORDER BY min(start_time), step"""
 _STEADY_STEPS = """WITH steps AS MATERIALIZED (SELECT * FROM gpnpu_step)
 SELECT DISTINCT step FROM steps JOIN (SELECT core_id, phase AS main FROM steps WHERE typical = 1)
 USING (core_id) WHERE steady = 1 AND phase IS NOT DISTINCT FROM main"""
@@ -84,34 +82,35 @@ class Capture:
         return int(run.end[last].max() - run.start[first].min())
 
     def unedited(self) -> Edited:
-        return Edited(self.graph, len(self.slices), self._set_up_lags[0])
+        return Edited(self.graph, len(self.slices), self._set_up_lag)
 
     @cached_property
     def is_set_up(self) -> Array:
         return np.asarray(self.timeline.args.column(SET_UP).present)
 
     @cached_property
-    def _set_up_lags(self) -> tuple[Array, Array]:
-        """Per edge, the host's time in it that is set-up, and the part that is the profiler's."""
+    def _set_up_lag(self) -> Array:
+        return self._lag_in(self._session.run(_SET_UP).rows() if self.is_set_up.any() else [])
+
+    def _lag_in(self, set_up: list[tuple[Any, ...]]) -> Array:
+        """Per edge, the host's time in it that lies in these rows of `_SET_UP`."""
         edges, threads = self.graph.edges, self.parts.threads
-        of_instant = np.zeros((2, len(self.graph)), np.int64)
-        if self.is_set_up.any() and (events := self._session.run(_SET_UP).rows()):
-            core, kind, start, end = map(np.array, zip(*events, strict=True))
-            process = np.array([lane.process for lane in self.timeline.lanes])[threads.thread]
-            for host in np.unique(process).tolist():
-                later = threads.later[process[threads.later] == host]
-                on_host = self.streams.host_of_core[core] == host
-                for lags, counted in zip(
-                    of_instant, (on_host, on_host & (kind == "profiler")), strict=True
-                ):
-                    so_far = _time_covered(start[counted], end[counted], threads.time)
-                    lags[self.parts.instant[later]] = so_far[later] - so_far[later - 1]
-        lags = np.minimum(of_instant[:, edges.sink], edges.lag) * (edges.kind == EdgeKind.ORDER)
-        return lags[0], lags[1]
+        if not set_up:
+            return np.zeros(len(edges), np.int64)
+        of_instant = np.zeros(len(self.graph), np.int64)
+        core, _, start, end = map(np.array, zip(*set_up, strict=True))
+        process = np.array([lane.process for lane in self.timeline.lanes], np.int32)[threads.thread]
+        for host in set(self.streams.host_of_core[core].tolist()):
+            on_host = self.streams.host_of_core[core] == host
+            added = np.diff(_time_covered(start[on_host], end[on_host], threads.time), prepend=0)
+            later = threads.later[(process == host)[threads.later] & (added != 0)[threads.later]]
+            of_instant[self.parts.instant[later]] = added[later]
+        lags = np.minimum(of_instant[edges.sink], edges.lag)
+        return np.asarray(lags * (edges.kind == np.int8(EdgeKind.ORDER)))
 
     @property
     def loses_time_to_set_up(self) -> bool:
-        return bool(self._set_up_lags[0].sum() >= LEAST_SHARE * self.traced)
+        return bool(self._set_up_lag.sum() >= LEAST_SHARE * self.traced)
 
     def warm_up(self) -> list[Edit]:
         """Take out the set-up in the scope. The profiler's stalls are not the user's to end."""
@@ -123,8 +122,9 @@ class Capture:
         )
         into = self._into(self.parts.instant[(since < threads.time) & (threads.time <= until)])
         rows = self.streams.rows[(self.is_set_up & self.in_scope)[self.streams.rows]]
+        stalls = [row for row in self._session.run(_SET_UP).rows() if row[1] == "profiler"]
         return [
-            Edit("scale_set_up", into, 0, self._set_up_lags[1][into]),
+            Edit("scale_set_up", into, 0, self._lag_in(stalls)[into]),
             *self.scale_work(rows, 0),
         ]
 
@@ -146,11 +146,6 @@ class Capture:
         for number, (_, work) in enumerate(rows):
             of_slice[work] = number
         return Steps([name for name, _ in rows], of_slice[self.streams.rows])
-
-    @cached_property
-    def steady_steps(self) -> dict[str, int | None]:
-        """By name, with `gpnpu_step`'s `typical`: 1 for the typical step."""
-        return dict(self._session.run(_STEADY_STEPS).rows())
 
     @cached_property
     def batches(self) -> Array:

@@ -67,6 +67,7 @@ class _Kernels:
     def __init__(self, judge: Judge) -> None:
         self.judge, self.timeline, self.slices = judge, judge.timeline, judge.timeline.slices
         slices, self.length = self.slices, self.slices.end - self.slices.start
+        self._on_cores = np.flatnonzero(slices.core >= 0)
         self.is_examined = judge.scope.holds(slices.core, slices.start, slices.end)
         # The ranks of a job run one program, so a change to a kernel is made on all of them.
         self.is_examined &= slices.core >= 0 if judge.capture else slices.core == judge.core
@@ -334,11 +335,12 @@ class _Kernels:
         return f"{seen} {judge.remedy('serving', *facts)}".rstrip()
 
     def _has(self, key: str, *values: str) -> Array:
-        ids = self.timeline.strings.intern_all(values)
-        return np.isin(self.timeline.args.column(key).texts(), ids)
+        ids, fits = self.timeline.strings.intern_all(values), np.zeros(len(self.slices), bool)
+        fits[self._on_cores] = np.isin(self.timeline.args.column(key, self._on_cores).texts(), ids)
+        return fits
 
     def _text(self, key: str, row: int) -> str:
-        text = self.timeline.args.column(key).texts()[row]
+        [text] = self.timeline.args.column(key, np.array([row])).texts()
         return self.timeline.strings.get(text) if text >= 0 else ""
 
     def _named(self, pattern: Regex, rows: Array | None = None) -> Array:
@@ -350,9 +352,9 @@ class _Kernels:
         return fits
 
     def _launched_by(self, op: Regex) -> Array:
-        ops, fits = self.timeline.args.column(HOST_OP).texts(), np.zeros(len(self.slices), bool)
-        rows = self.rows[ops[self.rows] >= 0]
-        fits[rows] = texts_that(self.timeline, ops[rows], op.search)
+        ops = self.timeline.args.column(HOST_OP, self.rows).texts()
+        fits = np.zeros(len(self.slices), bool)
+        fits[self.rows[ops >= 0]] = texts_that(self.timeline, ops[ops >= 0], op.search)
         return fits
 
     def _share(self, rows: Array) -> float:

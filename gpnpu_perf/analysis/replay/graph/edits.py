@@ -5,6 +5,7 @@ An edit is data, so that any list of edits can be replayed together.
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -30,12 +31,22 @@ class Edited:
     """`set_up` is a part of each edge's lag. It is held apart, for its own verb to scale."""
 
     def __init__(self, graph: Graph, slice_count: int, set_up: Array | int = 0) -> None:
-        self.graph = graph
-        self.duration = (graph.end - graph.start).astype(np.float64)
-        self.set_up = np.zeros(len(graph.edges)) + set_up
-        self.lag = graph.edges.lag - self.set_up
+        self.graph, self._set_up = graph, set_up
         self.cut, self.dropped = np.zeros(len(graph.edges), bool), np.zeros(slice_count, bool)
         self.ignored = np.zeros(slice_count, bool)
+
+    # Most edits change only one of these, and a replay takes the others from the graph.
+    @cached_property
+    def duration(self) -> Array:
+        return np.subtract(self.graph.end, self.graph.start).astype(np.float64)
+
+    @cached_property
+    def lag(self) -> Array:
+        return np.subtract(self.graph.edges.lag, self._set_up).astype(np.float64)
+
+    @cached_property
+    def set_up(self) -> Array:
+        return np.full(len(self.graph.edges), self._set_up, np.float64)
 
     def apply(self, edits: Iterable[Edit]) -> None:
         for verb, targets, amount, fixed in edits:
@@ -52,9 +63,15 @@ class Edited:
                 marks[verb][targets] = True
 
     def replay(self) -> Graph:
-        exact = self.duration, self.lag + self.set_up
-        duration, lag = (np.rint(times).astype(np.int64) for times in exact)
-        return self.graph.replay(duration, lag, self.cut)
+        graph, touched, lag = self.graph, vars(self), None
+        duration = _whole(self.duration) if "duration" in touched else graph.end - graph.start
+        if "lag" in touched or "set_up" in touched:
+            lag = _whole(self.lag + touched.get("set_up", self._set_up))
+        return graph.replay(duration, lag, self.cut)
+
+
+def _whole(times: Array) -> Array:
+    return np.rint(times, out=np.empty(len(times), np.int64), casting="unsafe")
 
 
 class Clocks:

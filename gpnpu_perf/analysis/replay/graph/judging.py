@@ -80,7 +80,7 @@ class Judge:
     def facts(self) -> list[str]:
         """What kind of program this is, in the words by which a remedy is chosen."""
         timeline, name = self.timeline, self.timeline.slices.name
-        names = list(map(timeline.strings.get, np.unique(name[name >= 0]).tolist()))
+        names = list(map(timeline.strings.get, np.flatnonzero(np.bincount(name + 1)[1:]).tolist()))
         facts = [fact for fact, sign in NAMES.facts.items() if any(map(sign.search, names))]
         if timeline.facts.is_compiled:  # PyTorch's ops may be there, but XLA runs them
             facts = ["xla", *(fact for fact in facts if fact != "pytorch")]
