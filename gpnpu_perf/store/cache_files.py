@@ -127,14 +127,17 @@ class Folder:
         room = min(
             self.most_bytes * _KEPT_SHARE, shutil.disk_usage(self.path).free - _SPARE_DISK_BYTES
         )
-        checksum = size = 0
+        held, checksum, size = bytearray(), 0, 0
 
-        def add(piece: bytes) -> int:
+        def add(piece: bytes, is_last: bool = False) -> int:
             nonlocal checksum, size
             if (size := size + len(piece)) > room:
                 raise OSError
-            checksum = crc32(piece, checksum)
-            file.write(piece)
+            held.extend(piece)
+            if is_last or len(held) >= _PIECE_BYTES:  # each call passes the GIL to and fro
+                checksum = crc32(held, checksum)
+                file.write(held)
+                held.clear()
             return size
 
         with atomic_output(path) as file:
@@ -143,9 +146,8 @@ class Folder:
                 pieces = (pa.compress(piece, _CODEC, False, _POOL) for piece in _pieces(column))
                 index.places[name] = column.dtype.str, len(column), [size, *map(add, pieces)]
             add(text := msgspec.json.encode(index))
-            add(_WORD.pack(len(text)))
-            add(_WORD.pack(checksum))
-        return size
+            add(_WORD.pack(len(text)), is_last=True)
+            return size + file.write(_WORD.pack(checksum))
 
     def _evict(self) -> int:
         """The files that were used last stay, as far as they fit. Returns the room that is left."""
