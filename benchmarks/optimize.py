@@ -2,12 +2,13 @@
 
 Run: python -m benchmarks.optimize [--setup CYCLES] [MORE.onnx ...]
 Exits with 1 if the stock kernel or the matmul misses a target, a result fails its check or is
-slower, advice on a trace reaches under 80% of its gain, or, with no set-up cost, more than two
-models end over 5% above their floor.
+slower, advice on a trace reaches under 80% of its gain or takes longer a slice on a longer trace,
+or, with no set-up cost, more than one model ends over 5% above its floor.
 """
 
 import argparse
 import sys
+import tempfile
 import time
 from math import ceil, inf
 from pathlib import Path
@@ -15,6 +16,8 @@ from typing import Any
 
 import gpnpu_perf
 from benchmarks.compile_models import MACHINE, MINILM_DIMS, int8_paths, minilm_paths
+from benchmarks.inputs import long_kernel
+from benchmarks.measure import once, ours
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.optimize.search import break_even_setup
 from gpnpu_perf.npu.optimize.simulated import Simulated
@@ -22,6 +25,7 @@ from gpnpu_perf.npu.optimize.simulated import Simulated
 TARGET_SECONDS, TARGET_BELOW_D, TARGET_ABOVE_HAND = 30, 0.01, 0.1
 TARGET_ABOVE_FLOOR, MOST_MISSES = 0.05, 1
 TARGET_ADVISED = 0.8  # of the gain
+LONG_TRACES = (25_000, 250_000, 750_000)  # slices. In the last, prefetching fills the memories
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -45,6 +49,18 @@ def matmul_meets_its_target(machine: Machine) -> bool:
     by_hand = gpnpu_perf.simulate(EXAMPLES / "resident_matmul.py", machine).cycles
     print(f"naive matmul: {result.cycles_before:,} to {result.cycles:,}; by hand {by_hand:,}\n")
     return result.cycles <= (1 + TARGET_ABOVE_HAND) * by_hand
+
+
+def advice_scales(machine: Machine) -> bool:
+    per_slice = []
+    with tempfile.TemporaryDirectory() as folder:
+        for slices in LONG_TRACES:
+            trace = Path(folder) / "long.pb"
+            gpnpu_perf.write_trace(gpnpu_perf.simulate(long_kernel(slices), machine), trace)
+            cost = once(ours("advise", trace))
+            print(f"advise on {slices:,} slices: {cost}", flush=True)
+            per_slice.append(cost.seconds / slices)
+    return max(per_slice[1:]) <= per_slice[0]
 
 
 def share_above_floor(name: str, path: Path, machine: Machine, **options: Any) -> float:
@@ -74,7 +90,8 @@ def share_above_floor(name: str, path: Path, machine: Machine, **options: Any) -
 
 def main(*more: Path, setup: int = 0) -> int:
     machine = MACHINE.with_settings(dma_setup_cycles=setup)
-    passed = [stock_meets_its_targets(machine), matmul_meets_its_target(machine)]
+    parts = advice_scales, stock_meets_its_targets, matmul_meets_its_target
+    passed = [part(machine) for part in parts]
     titles = (
         "Before | After | Gain | DDR floor | Compute floor | Above the higher | Copies | Seconds"
     )

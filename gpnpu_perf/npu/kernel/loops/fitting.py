@@ -6,27 +6,26 @@ import numpy as np
 i64 = cython.typedef(cython.longlong)
 index = cython.typedef(cython.Py_ssize_t)
 
-_FEW = cython.declare(index, 24)  # ranges, which are quicker to go over again than to sort
+_PASSES_UNSORTED = cython.declare(index, 6)  # mostly enough, and quicker than a sort
 
 
 @cython.ccall
 def lowest_gap(nbytes: i64, starts: cython.const[i64][:], sizes: cython.const[i64][:]) -> i64:
     """The lowest address from 0 with `nbytes` free, between ranges that may overlap each other."""
-    is_sorted: cython.bint = len(starts) > _FEW
-    if is_sorted:
-        order = np.argsort(starts)
-        starts, sizes = np.asarray(starts)[order].data, np.asarray(sizes)[order].data
     address: i64 = 0
-    before: i64 = -1
+    passes: index = 0
     at: index
-    while address != before:
-        before = address
+    while True:
+        if passes == _PASSES_UNSORTED:
+            order = np.asarray(starts).argsort()
+            starts, sizes = np.asarray(starts)[order].data, np.asarray(sizes)[order].data
+        before: i64 = address
         for at in range(len(starts)):
             if starts[at] < address + nbytes:
                 address = max(address, starts[at] + sizes[at])
-            elif is_sorted:
-                return address
-    return address
+        if address == before:
+            return address
+        passes += 1
 
 
 def fit_in_turn(

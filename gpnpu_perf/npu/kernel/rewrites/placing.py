@@ -3,10 +3,12 @@
 An edit moves only the buffers that it made live longer. A new dataflow has all of them packed.
 """
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import chain, pairwise
+from operator import sub
 
 import numpy as np
 from msgspec.structs import replace
@@ -27,7 +29,6 @@ from gpnpu_perf.npu.kernel.rewrites.refusal import OutOfMemory
 from gpnpu_perf.trace.timeline import Array
 
 _Tensors = dict[str, p.Tensor]
-_IN_USE = np.iinfo(np.int64).max
 
 
 def place_buffers(
@@ -165,28 +166,32 @@ class Allocator:
         self._born_by_its_death = np.searchsorted(packing.born, packing.dies, "right").tolist()
         self._last_end = [0] * len(packing.names)
         self._uses_left = flow.use_counts.copy()
-        # A buffer's bytes are taken until this cycle. No search is for a cycle that has passed,
-        # so only the placed buffers that may still be taken, and the next reserved ones, count.
-        self._taken_until = np.full(len(packing.names), _IN_USE)
         self._is_placed = np.zeros(len(packing.names), bool)
         self._first_unplaced = 0
-        self._taken: set[int] = set()
-        self._draining: list[tuple[int, int, int, int]] = []  # a heap of until, low, high, number
+        # Where the runs of placed buffers that have uses left start and end, ascending.
+        self._edges: list[int] = []
+        # A heap of the buffers whose last use is issued: until when it lasts, low and high.
+        self._draining: list[tuple[int, int, int]] = []
 
     def advance_to(self, cycle: int) -> None:
+        """No later call is about an earlier cycle."""
         while self._draining and self._draining[0][0] <= cycle:
-            self._taken.remove(heappop(self._draining)[3])
+            heappop(self._draining)
+
+    def most_room(self) -> int:
+        """No longer row of buffers finds room, at any cycle."""
+        return int(max(map(sub, [*self._edges[::2], self.size], [0, *self._edges[1::2]])))
 
     def find(self, names: Collection[str], nbytes: int, cycle: int) -> int | None:
         """The lowest address at which a row of buffers has room from a cycle to its last use."""
         row, first = [self._number[name] for name in names], self._first_unplaced
         is_reserved = ~self._is_placed[first : max(self._born_by_its_death[one] for one in row)]
         is_reserved[[one - first for one in row]] = False
-        placed = np.fromiter(self._taken, np.int64)
-        others = np.append(
-            placed[self._taken_until[placed] > cycle], first + is_reserved.nonzero()[0]
-        )
-        address = lowest_gap(nbytes, self._address[others], self._nbytes[others])
+        reserved = first + is_reserved.nonzero()[0]
+        draining = [edge for until, *span in self._draining if until > cycle for edge in span]
+        low, high = np.array(draining + self._edges, np.int64).reshape(-1, 2).T
+        starts = np.concatenate([self._address[reserved], low])
+        address = lowest_gap(nbytes, starts, np.concatenate([self._nbytes[reserved], high - low]))
         return address if address + nbytes <= self.size else None
 
     def reservation(self, name: str) -> int:
@@ -194,7 +199,7 @@ class Allocator:
 
     def free_at(self, address: int, nbytes: int, cycle: int) -> int:
         """The cycle, from the given one, at which the last users of some bytes are complete."""
-        for until, low, high, _ in self._draining:
+        for until, low, high in self._draining:
             if until > cycle and low < address + nbytes and address < high:
                 cycle = until
         return cycle
@@ -203,7 +208,7 @@ class Allocator:
         number = self._number[name]
         self.placed[name] = self._address[number] = address
         self._is_placed[number] = True
-        self._taken.add(number)
+        self._toggle(address, address + int(self._nbytes[number]))
         while self._first_unplaced < len(self._number) and self._is_placed[self._first_unplaced]:
             self._first_unplaced += 1
 
@@ -213,5 +218,13 @@ class Allocator:
         end = self._last_end[number] = max(self._last_end[number], end)
         self._uses_left[name] -= 1
         if not self._uses_left[name]:
-            self._taken_until[number], low = end, self.placed[name]
-            heappush(self._draining, (end, low, low + int(self._nbytes[number]), number))
+            span = self.placed[name], self.placed[name] + int(self._nbytes[number])
+            self._toggle(*span)
+            heappush(self._draining, (end, *span))
+
+    def _toggle(self, low: int, high: int) -> None:
+        """Add a buffer to the runs, or take it out. Buffers that have uses left never overlap."""
+        for edge in (low, high):
+            at = bisect_left(self._edges, edge)
+            is_edge = self._edges[at : at + 1] == [edge]
+            self._edges[at : at + is_edge] = [] if is_edge else [edge]

@@ -199,6 +199,8 @@ class _ListScheduler:
         times, copy = self._times, self._copy(first)
         memory = self._memories[p.ROUTES[type(copy)][1]]
         room = memory.size // _LARGEST_SHARE if self._max_bytes is None else self._max_bytes
+        if copy.writes[0].tensor not in memory.placed:
+            room = min(room, memory.most_room())
         # Where DDR sets the run's length, a step may be later than the core could reach it.
         next_load = self._waiting[p.Load][0] if self._waiting[p.Load] else len(self._program)
         run_end = self._queue_free[p.Load] + times.loading_left[next_load]

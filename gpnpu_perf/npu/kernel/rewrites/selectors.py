@@ -7,6 +7,7 @@ Places:  "before STEP", "after STEP", "start of REGION", "end of REGION", or a p
 """
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -113,7 +114,7 @@ class Index:
 
     def _label(self, names: Names, name: str, position: int) -> Selector:
         namesakes = names[name]
-        label = name if len(namesakes) == 1 else f"{name}#{namesakes.index(position) + 1}"
+        label = name if len(namesakes) == 1 else f"{name}#{bisect_right(namesakes, position)}"
         return label if _named(names, label) == [position] else position
 
     def _select(self, selector: Selector) -> Sequence[int]:
