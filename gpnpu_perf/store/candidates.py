@@ -33,6 +33,7 @@ Tags = Mapping[str, object]
 
 _LARGE_FILE_BYTES = 16 << 20
 _SECONDS_PER_TRACE, _BYTES_PER_SECOND, _SLICES_PER_SECOND = 0.01, 50e6, 200e3
+_EXPANSION = 10  # of a compressed trace, typically
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ class FileCandidates:
         # With flags that were not recorded, and are not given now, it cannot be read again.
         revision = REVISION if old is None or options == _digest(reading) else old.revision
         entry = msgspec.structs.replace(entry, options=options, reading=reading, revision=revision)
-        seconds = _SECONDS_PER_TRACE + real.stat().st_size / _BYTES_PER_SECOND
+        size = real.stat().st_size * (_EXPANSION if real.suffix in (".gz", ".zst") else 1)
+        seconds = _SECONDS_PER_TRACE + size / _BYTES_PER_SECOND
         load = partial(_read, real.absolute(), reading, self._lanes_file)
         return Candidate(entry, load, seconds)
 

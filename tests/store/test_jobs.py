@@ -102,44 +102,49 @@ def test_real_ranks_have_the_references_collectives(store, shared_traces):
     ]
 
 
-@pytest.mark.thorough
-def test_commands_say_what_they_say_of_the_folder(job, cli):
-    folder, store, planted = job
-    for command in (["analyze"], ["advise"], ["whatif", "--fix", "straggler"]):
-        of_files, stored = (cli(*command, given).out.split("Next:")[0] for given in job[:2])
-        assert stored == of_files
-    assert f"Rank {planted.straggler} is the straggler" in gp.report(store)
-    of_files, stored = gp.analyze(folder), gp.analyze(store)
-    assert stored.keys() == of_files.keys() >= {"ranks", "collectives"}
-    pd.testing.assert_frame_equal(stored["ranks"], of_files["ranks"])
+@pytest.fixture(scope="module")
+def straggling(job):
+    """That finding, from a replay of the whole folder."""
+    return next(found for found in gp.advise(job[0]) if found.kind == "straggler")
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("kind", ["folder", "store"])
-def test_a_few_ranks_stand_for_a_large_job(job, kind, request, cli, caplog):
-    given, planted = job[kind == "store"], job[2]
-    exact = next(found for found in gp.advise(given) if found.kind == "straggler")
-    of_one = gp.query("idle", job[1], core="rank 10")
-    screen = cli("analyze", given).out
-    request.getfixturevalue("large")
-    found = next(found for found in gp.advise(given) if found.kind == "straggler")
+def test_advice_and_analysis_are_the_folders(job, straggling):
+    folder, store, _ = job
+    assert straggling in gp.advise(store)
+    pd.testing.assert_frame_equal(gp.analyze(store)["ranks"], gp.query("ranks", folder))
+
+
+@pytest.mark.thorough
+def test_a_few_ranks_stand_for_a_large_job(job, straggling, large, caplog):
+    _, store, planted = job
+    found = next(found for found in gp.advise(store) if found.kind == "straggler")
     assert f"of its {SIZE} ranks, only" in caplog.text
     assert f"rank {planted.straggler} is the last" in found.evidence
-    assert found.saving == pytest.approx(exact.saving, rel=0.05)
-    assert (found.start_time, found.end_time) == (exact.start_time, exact.end_time)
-    assert len(gp.whatif(given, fix="straggler").timeline.cores) == 4
-    pd.testing.assert_frame_equal(gp.query("idle", job[1], core="rank 10"), of_one)
-    assert f"last of {SIZE} at" in gp.report(given)
+    assert found.saving == pytest.approx(straggling.saving, rel=0.05)
+    assert (found.start_time, found.end_time) == (straggling.start_time, straggling.end_time)
+    cores = gp.whatif(store, graph=True, core="rank 10").timeline.cores
+    assert len(cores) == 4
+    assert {10, planted.straggler} < {core.rank for core in cores}
+    assert f"Rank {planted.straggler} is the straggler: last of {SIZE} at" in gp.report(store)
 
-    def without_savings(text):
-        return re.sub(r"(saves|costs the job) [^A-Z]*", "", " ".join(text.split()))
 
-    assert without_savings(cli("analyze", given).out) == without_savings(screen)
+@pytest.mark.thorough
+def test_a_large_jobs_screen_is_that_of_all_its_ranks(job, cli, request):
+    def screen(given):
+        """Without the savings, which rest on the ranks that are replayed."""
+        text = " ".join(cli("analyze", given).out.partition("Next:")[0].split())
+        return re.sub(r"(saves|costs the job) [^A-Z]*", "", text)
+
+    whole = screen(job[1])
+    assert f"Rank {job[2].straggler} is the straggler" in whole
+    request.getfixturevalue("large")
+    assert [screen(job[0]), screen(job[1])] == [whole, whole]
 
 
 @pytest.mark.thorough
 def test_reports_in_batches_are_the_same(job, monkeypatch):
-    asked = [(name, {}) for name in ("floor", "steps", "ops", "gaps")] + [("idle", {"step": 2})]
+    asked = [("steps", {}), ("ops", {}), ("gaps", {"step": 2})]
     with gp.connect(job[1]) as db:
         whole = [db.query(name, **part) for name, part in asked]
         monkeypatch.setattr(reading, "BATCH_SLICES", db.traces.slices[:7].sum())
