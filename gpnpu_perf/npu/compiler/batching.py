@@ -34,14 +34,17 @@ def batch_plans(
     best = search.best_sizes()
     if batch == 1 and not search.plan_of(best).spilled_bytes:
         return [search.plan_of(best)]
-    # With slices a larger sub-batch fits, so the weights are loaded fewer times.
-    least = max(best[: search.separable], default=batch)
+    # With slices a larger sub-batch fits OCM, and more of a smaller one stays in LRM.
+    evens = list(dict.fromkeys(map(search.even, search.balanced)))
+    nearest = evens.index(min((one for one in evens if one in search.plans), key=search.cost))
     sliced: list[Plan] = []
-    for sizes in dict.fromkeys([best, *(search.even(n) for n in search.balanced if n >= least)]):
+    for sizes in evens[max(nearest - 1, 0) :]:
         found = list(sliced_plans(search.split(sizes), search.plan_of(sizes)))
         sliced += found
         if all(one.spilled_bytes for one in (search.plan_of(sizes), *found)):
             break
+    if best not in evens and search.plan_of(best).spilled_bytes:
+        sliced += sliced_plans(search.split(best), search.plan_of(best))
     return [*search.plans.values(), *sliced]
 
 
@@ -74,9 +77,10 @@ class _Search:
     def best_sizes(self) -> _Sizes:
         batch, cost, even = self._batch, self.cost, self.even
         best = even(batch)
+        whole = self.plan_of(best)
         if not self.separable:
             return best
-        if (whole := self.plan_of(best)).spilled_bytes:
+        if whole.spilled_bytes:
             groups = self._fused.groups[: self.separable]
             fitting = (_sizes_within(n, groups, batch, whole) + self._rest for n in _BUDGETS)
             best = min(fitting, key=cost)
