@@ -1,6 +1,7 @@
 """What the page and the UI say about one trace: its reports, advice and critical path."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,15 +16,17 @@ from gpnpu_perf.analysis.replay.finding import LEAST_SHARE, MOST_FINDINGS, Advic
 from gpnpu_perf.analysis.replay.path_lane import with_path_lane
 from gpnpu_perf.analysis.sessions import session_over
 from gpnpu_perf.analysis.summary import FURTHER, Record, has_values, suitable_reports
-from gpnpu_perf.common.errors import GpnpuError, without_notes
+from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import saved_query
-from gpnpu_perf.sql.tables.window import TYPICAL, WHOLE, Part
+from gpnpu_perf.sql.tables.window import WHOLE, Part
 from gpnpu_perf.trace.capture.graph import is_capture
 from gpnpu_perf.trace.timeline import Timeline
 
 _MOST_REGIONS = 7
+_ONE_OFF = ("warm_up", "slow_host_op")  # findings that a steady step may not have
 _PATH = "critical_path"
+_STEP_STARTS = "SELECT device_start FROM gpnpu_step WHERE kernels > 0 ORDER BY device_start"
 _OF_AN_NPU = ("queue", "ddr_idle", "stalls")  # a capture's `idle` says more
 _MOMENT = re.compile("^(start|end|issue|ready|peak)_time$")  # times that are no lengths
 #: The saved queries on the page, in order, with their titles.
@@ -84,21 +87,20 @@ def report_on(timeline: Timeline, part: Part) -> Report:
         drawn = only_core(with_host_lanes(timeline, session, span), core)
         floors = _region_floors(session, overview) if not part.limits_time else {}
 
-        def advised() -> tuple[Advice, dict[int, Span], Result]:
+        def advised() -> Advice:
             findings = overview.findings
-            findings = findings_if_any(timeline, part) if findings is None else findings
-            places = _places(findings, timeline, overview, span)
-            # Only now, since it can use the graph that advice has built.
-            return findings, places, session.run(saved_query(_PATH), None, part)
+            return findings_if_any(timeline, part) if findings is None else findings
 
         def reported() -> dict[str, Result]:
             found = suitable_reports(session, part, ("regions", "lanes"))
-            left_out = {*found, *FURTHER, _PATH, *_OF_AN_NPU * is_capture(timeline)}
-            rest = [name for name in TITLES if name not in left_out]
+            left_out = {*found, *FURTHER, *_OF_AN_NPU * is_capture(timeline)}
+            # The path comes last, when it can use the graph that advice has built.
+            rest = sorted((name for name in TITLES if name not in left_out), key=_PATH.__eq__)
             return found | session.run_all({name: (saved_query(name), None, part) for name in rest})
 
-        (findings, places, path), found = session.both(advised, reported)
-    found[_PATH] = path
+        findings, found = session.both(advised, reported)
+        steps = session.run(_STEP_STARTS, None, Part(core)).rows() if overview.step else []
+    places = _places(findings, timeline, [row[-1] for row in steps], span)
     total = overview.run.floor["total"]
     tables = {name: found[name] for name in TITLES if name in found and _tells(found[name], total)}
     return Report(timeline, span, drawn, overview, findings, places, floors, tables)
@@ -128,29 +130,25 @@ def _region_floors(session: Session, overview: Overview) -> dict[str, Record]:
 
 
 def _places(
-    findings: Sequence[Finding], timeline: Timeline, overview: Overview, span: Span
+    findings: Sequence[Finding], timeline: Timeline, step_starts: Sequence[int], span: Span
 ) -> dict[int, Span]:
-    """A finding lies where it is at its worst. If that is in another step, the typical step is
-    searched for the same finding, or else for its operation."""
-
-    def is_inside(finding: Finding) -> bool:
-        return finding.start_time < span.end and finding.end_time > span.start
-
-    in_step: Sequence[Finding] = ()
-    if overview.step and not all(map(is_inside, findings)):
-        with without_notes():
-            in_step = findings_if_any(timeline, Part(overview.run.floor["core"], step=TYPICAL))
-    places = {}
+    """A finding lies where it is at its worst. If that is in another step, it is shown at the
+    same point of the typical step: on the slice of that name that is nearest to it."""
+    slices, places = timeline.slices, {}
+    in_span = np.flatnonzero((slices.start < span.end) & (slices.end > span.start))
     for rank, finding in enumerate(findings, 1):
-        alike = (f for f in in_step if (f.kind, f.change) == (finding.kind, finding.change))
-        if found := next(filter(is_inside, (finding, *alike)), None):
-            places[rank] = Span(found.start_time, found.end_time)
-        elif overview.step and (name := timeline.strings.find(finding.operation or "")) >= 0:
-            slices = timeline.slices
-            is_in_step = (slices.start < span.end) & (slices.end > span.start)
-            if len(rows := np.flatnonzero((slices.name == name) & is_in_step)):
-                longest = rows[np.argmax(slices.end[rows] - slices.start[rows])]
-                places[rank] = Span(int(slices.start[longest]), int(slices.end[longest]))
+        start, end = finding.start_time, finding.end_time
+        is_one_off = finding.kind in _ONE_OFF and (finding.step_share or 0) < LEAST_SHARE
+        if start < span.end and end > span.start:
+            places[rank] = Span(start, end)
+        elif step_starts and finding.kind == "launch_bound":  # which is about all of a step
+            places[rank] = span
+        elif step_starts and not is_one_off:
+            point = span.start + start - step_starts[max(bisect_right(step_starts, start) - 1, 0)]
+            names = slices.name[(slices.start == start) & (slices.end == end)]
+            if len(rows := in_span[np.isin(slices.name[in_span], names)]):
+                row = rows[np.argmin(np.abs(slices.start[rows] - point))]
+                places[rank] = Span(int(slices.start[row]), int(slices.end[row]))
     return places
 
 
