@@ -63,19 +63,17 @@ def test_a_trace_keeps_rows_and_gathers_and_an_older_one_is_taken_to_gather(stem
 @pytest.mark.thorough
 def test_each_choice_saves_what_its_flag_does_and_fix_agrees(stem, tmp_path):
     dense = from_text(tmp_path, DENSE, v=[512, 4096], w=[4096, 512])
-    options = {"quantize": "int8", "dims": {"n": 512}}
-    cycles, found = (
-        g.simulate(dense, **options).cycles,
-        by_kind(g.advise(dense, limit=9, **options)),
-    )
-    doubled = g.simulate(dense, quantize="int8", dims={"n": 1024}).cycles
-    assert "--dim n=1024" in found["batch"].change
-    assert found["batch"].saving == cycles - -(-doubled // 2)
-    narrow = g.simulate(dense, output_type="int8", **options).cycles
-    assert found["output_type"].saving == cycles - narrow
-    assert "'hidden'" in found["unused_output"].change and "numbers" in found["packing"].change
+    options, doubled = ({"quantize": "int8", "dims": {"n": n}} for n in (128, 256))
+    cycles, twice = (g.simulate(dense, **one).cycles for one in (options, doubled))
+    found = by_kind(g.advise(dense, limit=9, **options))
+    assert "--dim n=256" in found["batch"].change and "numbers" in found["packing"].change
+    assert found["batch"].saving == cycles - -(-twice // 2)
     for kind in ("batch", "packing"):
         assert g.whatif(dense, fix=kind, **options).saving == found[kind].saving
+    found = by_kind(g.advise(dense, limit=9, **doubled))  # which waits for its outputs
+    narrow = g.simulate(dense, output_type="int8", **doubled).cycles
+    assert found["output_type"].saving == twice - narrow
+    assert "'hidden'" in found["unused_output"].change
     [first] = g.advise(stem, quantize="int8", limit=1)
     assert "--input-type x=uint8" in first.change and "numbers" in first.change
     before, after = (g.simulate(stem, quantize="int8", input_type=t) for t in (None, "uint8"))
