@@ -297,7 +297,19 @@ def _row(kernel: Kernel, step: p.Step) -> tuple[str | int | None, ...]:
     padded = " ".join([f"{at}+{size}" for at, size in padding]) if padding else None
     numbers = (step.pc, step.code_bytes or -1, padding_bytes, int(getattr(step, "gathers", -1)))
     rows = rows_text(step.rows) if isinstance(step, p.ArrayStep) and step.rows else None
-    return (*texts, tensor, mode, reads, writes, results, padded, operators, purpose, rows, *numbers)
+    return (
+        *texts,
+        tensor,
+        mode,
+        reads,
+        writes,
+        results,
+        padded,
+        operators,
+        purpose,
+        rows,
+        *numbers,
+    )
 
 
 def _padding(kernel: Kernel, step: p.Step) -> list[tuple[int, int]]:

@@ -37,9 +37,9 @@ CREATE PERFETTO MACRO gpnpu_inner_time(ops TableOrSubquery) RETURNS TableOrSubqu
   ),
   _levelled AS (
     SELECT core_id, lane, opened, moment, lead(moment) OVER so_far - moment AS length,
-      sum(step) OVER so_far AS depth, row_number() OVER so_far AS turn
+      sum(_step) OVER so_far AS depth, row_number() OVER so_far AS turn
     FROM (
-      SELECT core_id, lane, start_time AS moment, 1 AS step, place AS opened FROM _tangled
+      SELECT core_id, lane, start_time AS moment, 1 AS _step, place AS opened FROM _tangled
       UNION ALL SELECT core_id, lane, end_time, -1, 0 FROM _tangled
     ) AS points
     WINDOW so_far AS (PARTITION BY core_id, lane ORDER BY moment, opened ROWS UNBOUNDED PRECEDING)

@@ -127,20 +127,20 @@ CREATE PERFETTO MACRO _gpnpu_stalls(spans TableOrSubquery) RETURNS TableOrSubque
   _labels AS MATERIALIZED (
     SELECT *, row_number() OVER (ORDER BY reason, operation, wait_kind, sort) AS label,
       CASE sort WHEN 'set_up' THEN 1 WHEN 'blocked' THEN 2 WHEN 'fetch' THEN 3 WHEN 'collective' THEN 4
-        WHEN 'on_chip' THEN 5 ELSE 6 END AS layer
+        WHEN 'on_chip' THEN 5 ELSE 6 END AS _layer
     FROM (SELECT DISTINCT sort, reason, operation, wait_kind FROM _clues) AS _distinct
   ),
   -- Placed in the order of their ends, a clue that has begun is still on until all before it and
   -- itself have ended. The place is the high half of its `mark`, and the label is the low half.
   _marked AS (
-    SELECT core_id, start_time, end_time, layer,
+    SELECT core_id, start_time, end_time, _layer,
       ((row_number() OVER (PARTITION BY core_id ORDER BY end_time, start_time, label) - 1) << 32) + label AS mark
     FROM _clues JOIN _labels USING (sort, reason, operation, wait_kind)
   ),
   -- One running sum of these steps is the `state`. Its high half counts the clues that have ended.
   -- Below that, it has 1 or 2 in compute, 4 in a transfer, 8 if work is queued, and 16 in each module.
   _intervals AS (
-    SELECT core_id, start_time, end_time, layer, mark, 0 AS step_in, 4294967296 AS step_out FROM _marked
+    SELECT core_id, start_time, end_time, _layer, mark, 0 AS step_in, 4294967296 AS step_out FROM _marked
     UNION ALL SELECT core_id, start_time, end_time, 0, 0, 1, -1 FROM _computing
     UNION ALL SELECT core_id, start_time, end_time, 0, 0, 4, -4 FROM gpnpu_busy WHERE kind = 'transfer'
     UNION ALL SELECT core_id, start_time, end_time, 0, 0, 8, -8 FROM gpnpu_already_queued!(
@@ -150,20 +150,20 @@ CREATE PERFETTO MACRO _gpnpu_stalls(spans TableOrSubquery) RETURNS TableOrSubque
     UNION ALL SELECT core_id, start_time, end_time, -1, 0, 0, 0 FROM $spans AS _spans
   ),
   _points AS (
-    SELECT core_id, CASE is_end WHEN 1 THEN end_time ELSE start_time END AS moment, layer, mark,
-      CASE is_end WHEN 1 THEN step_out ELSE step_in END AS step
+    SELECT core_id, CASE is_end WHEN 1 THEN end_time ELSE start_time END AS moment, _layer, mark,
+      CASE is_end WHEN 1 THEN step_out ELSE step_in END AS _step
     FROM _intervals CROSS JOIN (SELECT 0 AS is_end UNION ALL SELECT 1) AS _ends
   ),
   _swept AS (
-    SELECT core_id, CAST(sum(CAST(sum(step) AS BIGINT)) OVER so_far AS BIGINT) AS state,
+    SELECT core_id, CAST(sum(CAST(sum(_step) AS BIGINT)) OVER so_far AS BIGINT) AS state,
       lead(moment) OVER so_far - moment AS length,
-      max(max(CASE layer WHEN -1 THEN moment END)) OVER so_far AS stretch,
-      max(max(CASE layer WHEN 1 THEN mark END)) OVER so_far AS setting_up,
-      max(max(CASE layer WHEN 2 THEN mark END)) OVER so_far AS stated,
-      max(max(CASE layer WHEN 3 THEN mark END)) OVER so_far AS fetching,
-      max(max(CASE layer WHEN 4 THEN mark END)) OVER so_far AS exchanging,
-      max(max(CASE layer WHEN 5 THEN mark END)) OVER so_far AS on_chip,
-      max(max(CASE layer WHEN 6 THEN mark END)) OVER so_far AS off_chip
+      max(max(CASE _layer WHEN -1 THEN moment END)) OVER so_far AS stretch,
+      max(max(CASE _layer WHEN 1 THEN mark END)) OVER so_far AS setting_up,
+      max(max(CASE _layer WHEN 2 THEN mark END)) OVER so_far AS stated,
+      max(max(CASE _layer WHEN 3 THEN mark END)) OVER so_far AS fetching,
+      max(max(CASE _layer WHEN 4 THEN mark END)) OVER so_far AS exchanging,
+      max(max(CASE _layer WHEN 5 THEN mark END)) OVER so_far AS on_chip,
+      max(max(CASE _layer WHEN 6 THEN mark END)) OVER so_far AS off_chip
     FROM _points GROUP BY core_id, moment
     WINDOW so_far AS (PARTITION BY core_id ORDER BY moment ROWS UNBOUNDED PRECEDING)
   ),

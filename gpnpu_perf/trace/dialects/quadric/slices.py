@@ -58,7 +58,7 @@ _STEP_ARGS = (
     "vendor_instruction",
     ON_MACS,
 )
-_TRANSFER_ARGS = ("issue_cycle", "ready_cycle", "bytes", "bandwidth_B_per_cycle", "flow_id")
+_TRANSFER_ARGS = ("issue_cycle", "ready_cycle", "bandwidth_B_per_cycle", "flow_id")
 _Added = tuple[Slices, Args]
 
 
@@ -75,7 +75,8 @@ def as_ours(timeline: Timeline, engine: Array, queues: Queues, slots: int | None
 
     # The cycle args hold the enqueue times, which are no longer the slices'.
     recorded = replace(timeline, args=timeline.args.without(*CYCLE_ARGS))
-    timeline = recorded.with_deferred_args(_TRANSFER_ARGS, partial(_transfer_args, slices, queues))
+    timeline = recorded.with_deferred_args(["bytes"], partial(_sizes, slices, queues))
+    timeline = timeline.with_deferred_args(_TRANSFER_ARGS, partial(_transfer_args, slices, queues))
     timeline = timeline.with_deferred_args(
         _STEP_ARGS, lambda: _step_args(recorded, engine, queues, waits, program())
     )
@@ -100,6 +101,12 @@ def as_ours(timeline: Timeline, engine: Array, queues: Queues, slots: int | None
     return replace(timeline, slices=slices, args=args, flows=Flows(source, sink), parents=None)
 
 
+def _sizes(slices: Slices, queues: Queues) -> NewArgs:
+    """Apart from a transfer's other args, since a floor needs only this one."""
+    rows = np.flatnonzero(is_transfer(slices.role) & (queues.nbytes >= 0))
+    return {"bytes": SparseColumn(rows, Column.of_integers(queues.nbytes[rows]))}
+
+
 def _transfer_args(slices: Slices, queues: Queues) -> NewArgs:
     rows = np.flatnonzero(is_transfer(slices.role))
     nbytes, cycles = queues.nbytes[rows], slices.end[rows] - slices.start[rows]
@@ -107,7 +114,6 @@ def _transfer_args(slices: Slices, queues: Queues) -> NewArgs:
     columns = {
         "issue_cycle": Column.of_integers(queues.issue[rows]),
         "ready_cycle": Column.of_integers(queues.holdups.ready[rows]),
-        "bytes": Column.of_integers(nbytes, nbytes >= 0),
         "bandwidth_B_per_cycle": Column.of_reals(rate, (nbytes >= 0) & (cycles > 0)),
         "flow_id": Column.of_integers(queues.flow_id[rows]),
     }
