@@ -22,8 +22,6 @@ WORK = {
     "`idle`": ("query", "idle"),
     "`critical_path`": ("query", "critical_path"),
     "`whatif --graph`": ("whatif", "--graph"),
-    "`advise`": ("advise",),
-    "`analyze`": ("analyze",),
 }
 
 

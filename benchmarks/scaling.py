@@ -1,7 +1,8 @@
 """Each reader, writer and report at one size and at ten times that, and a 2 GB JSON file.
 
 Run: python -m benchmarks.scaling [traces] [jobs] [npus] [two_gigabytes]
-The reports on one capture are in `captures`, and the GPU profilers' readers in `gpu_profilers`.
+The other commands are in `wide`, the reports on one capture in `captures`, and the GPU profilers'
+readers in `gpu_profilers`.
 """
 
 import shutil
@@ -44,9 +45,6 @@ def work_on_traces(folder, size):
         "`sim --cores 4`": ours(
             "sim", folder / "quarter.json", "--cores=4", "-o", folder / "out.pb"
         ),
-        "`plot`": ours("plot", folder / "trace.pb", "-o", folder / "out.png"),
-        "`diff`": ours("diff", folder / "trace.pb", folder / "trace.pb"),
-        "`report`": ours("report", folder / "trace.pb", "-o", folder / "out.html"),
     }
     for name in (query.name.removesuffix(".sql") for query in gp.saved_queries()):
         work[f"`{name}`"] = ours("query", name, tpu if name in XLA_REPORTS else folder / "trace.pb")
@@ -56,13 +54,10 @@ def work_on_traces(folder, size):
 def work_on_jobs(folder, size):
     write_ranks(ranks := folder / "ranks", size)
     write_onnx_runtime_profile(profile := folder / "profile.json", size)
-    archive, one = shutil.make_archive(str(ranks), "zip", ranks), ranks / "rank0.json"
+    archive = shutil.make_archive(str(ranks), "zip", ranks)
     return {
         "Read ONNX Runtime's profile": ours("query", COUNT, profile),
         "Read a zip of two ranks": ours("query", COUNT, archive),
-        "`convert` two ranks": ours("convert", ranks, "-o", folder / "job.pb"),
-        "`whatif` on two ranks": ours("whatif", ranks, "--scale", "gemm*=0.5"),
-        "`report` on one rank": ours("report", one, "-o", folder / "out.html"),
         **{
             f"`diff --by {by}`": ours("diff", ranks, ranks, "--by", by)
             for by in ("op", "host_op", "step")

@@ -27,7 +27,7 @@ _MOST_REGIONS = 7
 _ONE_OFF = ("warm_up", "slow_host_op")  # findings that a steady step may not have
 _PATH = "critical_path"
 _STEP_STARTS = "SELECT device_start FROM gpnpu_step WHERE kernels > 0 ORDER BY device_start"
-_OF_AN_NPU = ("queue", "ddr_idle", "stalls")  # a capture's `idle` says more
+_OF_AN_NPU = ("queue", "ddr_idle", "fetch", "stalls")  # a capture's `idle` says more
 _MOMENT = re.compile("^(start|end|issue|ready|peak)_time$")  # times that are no lengths
 #: The saved queries on the page, in order, with their titles.
 TITLES = {
