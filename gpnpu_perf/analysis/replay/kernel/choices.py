@@ -26,7 +26,7 @@ from gpnpu_perf.npu.optimize.simulated import Simulated, Stall
 _NUMBERS = "This changes the model's numbers, so check its accuracy."
 _MACHINE = "This changes the machine."
 _FROM_A_TRACE = "For an exact figure, give `advise` the model."
-_NUMBER = re.compile(r"#\d+$")
+_NUMBER = re.compile(r"(#\d+|\[\d+/\d+\])+$")
 _MEBIBYTE = 1 << 20
 
 
@@ -46,7 +46,7 @@ class Chooser:
         self._model = model if isinstance(model, Model) else None
         purposes, tensors = map(rebuilt.recorded.texts, ("purpose", "tensor"))
         self._purpose = dict(zip(rebuilt.positions, purposes, strict=True))
-        # The compiler numbers an output that has the name of the result that it comes from.
+        # The compiler numbers the slices of a tensor, and an output that has the name of a result.
         names = (_NUMBER.sub("", name) for name in tensors)
         self._tensor = dict(zip(rebuilt.positions, names, strict=True))
         self._waits = stalls_by_holder(now, p.Transfer)
