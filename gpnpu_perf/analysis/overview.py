@@ -59,11 +59,12 @@ def overview_of(session: Session, part: Part) -> Overview | None:
         shown = _typical_stretch(session, part) or part
         return shown, suitable_reports(session, shown, (*_NOT_SHOWN, *_OF_THE_RUN))
 
-    (shown, reports), of_run = session.both(
+    focused, of_run = session.both(
         of_focus, lambda: suitable_reports(session, part, (*_NOT_SHOWN, *_OF_THE_FOCUS))
     )
     if (run := Summary.of(of_run)) is None:
         return None
+    shown, reports = focused
     requests: dict[str, Request] = {}
     if shown != part:
         requests["set_up"] = parse("analyze", _SET_UP), None, part
