@@ -2,6 +2,12 @@
 
 from collections.abc import Collection
 
+_MIXED = (
+    "The prefill's FLOPs bound a mixed step, and its decodes wait for them. A lower {} shortens "
+    "that wait, but delays the first token. A prefix cache saves shared tokens."
+)
+_SHAPES = "For a dense model's floor, record once more with {} and {}."
+
 #: By kind, a remedy for each fact about the run that changes it, and under "" for any run. A
 #: rewrite of a kernel is its own remedy, and the search that found it supplies the words.
 _REMEDIES = {
@@ -86,23 +92,41 @@ _REMEDIES = {
         "": "Multiply in fp16 or bf16, and check the accuracy.",
     },
     "small_batch": {
+        "vllm": "For throughput, send more requests at once, and raise --max-num-seqs if it is "
+        "reached. For one request's speed, use speculative decoding.",
+        "sglang": "For throughput, send more requests at once, and raise --max-running-requests "
+        "if it is reached. For one request's speed, use speculative decoding.",
         "": "For throughput, send more requests at once, and raise the server's limit on them if "
-        "it is reached. For one request's speed, use speculative decoding."
+        "it is reached. For one request's speed, use speculative decoding.",
     },
     # No finding, but what bounds a server's step.
     "serving": {
         "idle": "So the host bounds the step more than any kernel does.",
+        "decode, many, attention": "A decode step has so many tokens that a larger batch gains "
+        "little. Its attention reads each request's KV cache, and --kv-cache-dtype with an fp8 "
+        "type halves those bytes.",
         "decode, attention": "A decode step reads all weights and each request's KV cache for one "
         "token a request, so memory bandwidth bounds it. A larger batch or speculative decoding "
         "shares the weights' reads, and --kv-cache-dtype with an fp8 type halves attention's.",
+        "decode, many": "A decode step has so many tokens that FLOPs bound a dense model's "
+        "matmuls, so a larger batch gains little.",
         "decode": "A decode step reads the weights for one token a request, so memory bandwidth "
         "bounds it.",
+        "prefill, few": "A prefill has so few tokens that reading the weights bounds it, so more "
+        "requests at once cost little.",
         "prefill": "A prefill is bound by its FLOPs, so a larger batch gains little. A prefix "
         "cache saves the tokens that requests share, and more GPUs shorten a request's wait.",
-        "mixed": "The prefill's FLOPs bound a mixed step, and its decodes wait for them. Fewer "
-        "batched tokens shorten that wait, and a prefix cache saves shared tokens.",
+        "mixed, few": "A mixed step has so few tokens that reading the weights bounds it, so more "
+        "requests at once cost little.",
+        "mixed, sglang": _MIXED.format("--chunked-prefill-size"),
+        "mixed": _MIXED.format("--max-num-batched-tokens"),
         "": "A decode is bound by reading the weights, which a larger batch shares. A prefill is "
         "bound by its FLOPs, which a prefix cache saves.",
+    },
+    # Nor this, but how to get a server's floor.
+    "shapes": {
+        "sglang": _SHAPES.format("--disable-cuda-graph", "record_shapes"),
+        "": _SHAPES.format("--enforce-eager", "torch_profiler_record_shapes"),
     },
     "straggler": {
         "": "Compare its rows in `query idle` and `query host_ops` with another rank's. Late "
@@ -162,7 +186,7 @@ _REMEDIES = {
         "pytorch, convolution": "Have the library try its other kernels, with "
         "torch.backends.cudnn.benchmark = True, or use a larger batch.",
         "serving, matrices": "The sizes are aligned, so tune the library's choice of kernel for "
-        "them, as TunableOp does on ROCm.",
+        "them, as PYTORCH_TUNABLEOP_ENABLED=1 does on ROCm.",
         "pytorch, large": "The sizes are aligned, so search for a better kernel: "
         "torch.compile(mode='max-autotune'), or TunableOp on ROCm.",
         "pytorch, matrices": "The sizes are aligned, so use a larger batch, or search for a better "

@@ -183,6 +183,48 @@ def test_a_server_is_told_what_bounds_its_step(kernel, kinds, tmp_path):
     assert "memory bandwidth bounds it" in advice.remarks[0]
 
 
+def served(*steps):
+    """Each is a step's mark, and the length of its one matmul."""
+    capture, start = KinetoCapture(), 100
+    for at, (mark, length) in enumerate(steps):
+        capture.op(mark, 20 * at, 10, "user_annotation")
+        capture.work(BF16_GEMM, start, length, launch=20 * at + 1)
+        start += length
+    return capture
+
+
+@pytest.mark.parametrize(
+    ("mark", "words"),
+    [
+        ("step[EXTEND bs=1 toks=20]", "reading the weights bounds it"),
+        ("step[DECODE bs=1024]", "FLOPs bound a dense model's matmuls"),
+        ("step[MIXED bs=9 toks=4096]", "--chunked-prefill-size"),
+        ("execute_context_1(4000)_generation_8(8)", "--max-num-batched-tokens"),
+    ],
+)
+@pytest.mark.thorough
+def test_a_step_s_bound_follows_its_tokens_and_names_its_server_s_option(mark, words, tmp_path):
+    bound, shapes = g.advise(read(served((mark, 1000)), tmp_path)).remarks
+    assert words in bound
+    assert ("--disable-cuda-graph" if "step[" in mark else "--enforce-eager") in shapes
+
+
+@pytest.mark.thorough
+def test_the_shorter_phase_gets_its_bound_and_its_change_too(tmp_path):
+    steps = ("step[EXTEND bs=2 toks=4096]", 3000), ("step[DECODE bs=8]", 1000)
+    advice = g.advise(read(served(*steps), tmp_path))
+    bound = advice.remarks[0]
+    assert bound.index("bound by its FLOPs") < bound.index("memory bandwidth bounds it")
+    [batch] = [finding for finding in advice if finding.kind == "small_batch"]
+    assert batch.saving == 500 * US and "--max-running-requests" in batch.change
+
+
+@pytest.mark.thorough
+def test_remarks_agree_with_the_findings_on_a_real_prefill(shared_traces):
+    remarks = " ".join(g.advise(shared_traces / "serving/sglang_prefill.json.gz").remarks)
+    assert "left alone: the rest of matmul at" in remarks and "no recorded shapes" not in remarks
+
+
 @pytest.mark.thorough
 def test_the_page_has_the_remarks(tmp_path):
     trace = read(matmul([[8192, 8192], [8192, 8192]], 1800), tmp_path)

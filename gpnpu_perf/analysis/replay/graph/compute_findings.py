@@ -14,6 +14,7 @@ import numpy as np
 from gpnpu_perf.analysis.replay.finding import ALONE, UPPER_BOUND, Fix
 from gpnpu_perf.analysis.replay.graph.edits import Edit
 from gpnpu_perf.analysis.replay.graph.judging import NAMES, Judge, counted, times
+from gpnpu_perf.analysis.replay.remedies import remedy
 from gpnpu_perf.sql.lang.catalog import parse, saved_query
 from gpnpu_perf.trace.capture import costs, hardware, kinds
 from gpnpu_perf.trace.capture.graph.streams import PATTERNS
@@ -36,6 +37,7 @@ _MOST_TENSOR_GAIN = 16  # an A100's bf16 peak over its fp32 peak, for a GPU with
 _BUSY = 0.8  # of the run. With less, the host bounds a server's step more than any kernel
 _WORTH_A_REMARK = 0.05  # of the run. Nobody asks why a smaller part is not faster
 _SMALL_BATCH = 64  # tokens. Twice as many stay under a GPU's ridge, about 150 FLOPs a byte or more
+_LARGE_BATCH = 512  # tokens. That is over the ridge of any GPU for 16 bits
 _OPS_EXAMINED = 1000
 _SLICES_OF_OPS = """SELECT CASE WHEN op_shape IS NULL THEN name ELSE op_name END AS op,
   coalesce(op_shape, in_module, '') AS variant, coalesce(op_dtype, '') AS dtype, list(id) AS ids
@@ -58,7 +60,7 @@ def kernels(judge: Judge) -> Iterator[Fix[Edit]]:
         if "serving" in judge.facts:
             yield from work.quantization()
             yield from work.small_batch()
-            judge.remarks.insert(0, work.serving_bound())
+            judge.remarks[:0] = [work.serving_bound(), *work.missing_shapes()]
 
 
 class _Kernels:
@@ -306,7 +308,11 @@ class _Kernels:
                     "Only another attention backend, or other shapes, would change that."
                 )
             elif reached >= _USUAL_AT_LEAST:
-                near.append(f"{category or 'other'} at {reached:.0%}")
+                is_blamed = (
+                    self._has(kinds.CATEGORY, category)[self.rows] & ~self.is_free[self.rows]
+                )
+                rest = "the rest of " * bool(is_blamed.any())
+                near.append(f"{rest}{category or 'other'} at {reached:.0%}")
         if near:
             self.judge.remarks.append(
                 f"Near what such kernels reach, and so left alone: {', '.join(near)} of the peak."
@@ -322,17 +328,31 @@ class _Kernels:
             for category in ("matmul", "attention")
         }
         busy = judge.busy_share()
-        seen = (
-            f"The device is busy for {busy:.0%} of the run. Matmuls take {shares['matmul']:.0%} of "
-            f"the kernels' time, and attention {shares['attention']:.0%}."
-        )
+        said = [f"The device is busy for {busy:.0%} of the run."]
         unexplained = judge.capture.fixed_delay_share if judge.capture else 0
         if unexplained > 1 - _BUSY:
-            seen += " It idles with work queued, so it may run work that the capture lacks."
-        facts = ["idle"] * (busy + unexplained < _BUSY) + ["attention"] * (
-            shares["attention"] > 0.2
+            said.append("It idles with work queued, so it may run work that the capture lacks.")
+        is_host_bound = busy + unexplained < _BUSY
+        said += [remedy("serving", ["idle"])] * is_host_bound
+        said.append(
+            f"Matmuls take {shares['matmul']:.0%} of the kernels' time, and attention "
+            f"{shares['attention']:.0%}."
         )
-        return f"{seen} {judge.remedy('serving', *facts)}".rstrip()
+        if not is_host_bound:
+            facts = [*{"vllm", "sglang"} & set(judge.facts)]
+            facts += ["attention"] * (shares["attention"] > 0.2)
+            phases = [_phase_facts(step) for step in judge.served_steps] or [[]]
+            said += dict.fromkeys(remedy("serving", facts + phase) for phase in phases)
+        return " ".join(said)
+
+    def missing_shapes(self) -> Iterator[str]:
+        rows = self.rows[self.is_matmul[self.rows]]
+        share = self._share(rows[~self.timeline.args.column(costs.SHAPE, rows).present])
+        if 2 * share > self._share(rows):
+            yield (
+                f"Matmuls with no recorded shapes take {share:.0%} of the kernels' time, so their "
+                f"distance from the peak is not measured. {self.judge.remedy('shapes')}"
+            )
 
     def _has(self, key: str, *values: str) -> Array:
         ids, fits = self.timeline.strings.intern_all(values), np.zeros(len(self.slices), bool)
@@ -364,6 +384,13 @@ class _Kernels:
         core = self.timeline.cores[self.judge.core]
         device = hardware.published(core.device_name, core.capacity)
         return device.flops if device else {}
+
+
+def _phase_facts(step: dict[str, Any]) -> list[str]:
+    """A matmul does about one FLOP a byte of weights for each token, whatever the phase."""
+    tokens = step["tokens"] or 0
+    size = ["few"] * (0 < tokens <= _SMALL_BATCH) + ["many"] * (tokens >= _LARGE_BATCH)
+    return [step["phase"], *size]
 
 
 def _is_unaligned(shape: str, dtype: str | None) -> bool:

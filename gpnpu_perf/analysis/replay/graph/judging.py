@@ -49,7 +49,9 @@ class _Names(msgspec.Struct, forbid_unknown_fields=True):
 
 
 NAMES = load_patterns(__file__, _Names)
-_MAIN_PHASE = parse("advise", "SELECT core, phase, tokens FROM gpnpu_step WHERE typical = 1")
+_PHASES = parse(
+    "advise", "SELECT core, phase, tokens FROM gpnpu_step WHERE typical > 0 ORDER BY typical"
+)
 _BUSY = parse(
     "advise",
     """SELECT core,
@@ -84,13 +86,13 @@ class Judge:
         facts = [fact for fact, sign in NAMES.facts.items() if any(map(sign.search, names))]
         if timeline.facts.is_compiled:  # PyTorch's ops may be there, but XLA runs them
             facts = ["xla", *(fact for fact in facts if fact != "pytorch")]
-        facts += [step["phase"] for step in self.served_steps if step["phase"]]
+        facts += [step["phase"] for step in self.served_steps[:1] if step["phase"]]
         return facts + ["serving"] * bool({"vllm", "sglang"} & set(facts))
 
     @cached_property
     def served_steps(self) -> list[dict[str, Any]]:
-        """The `phase` and `tokens` of a server's typical step. Empty for any other program."""
-        return self.rows(_MAIN_PHASE) if self.timeline.args.has(PHASE) else []
+        """The `phase` and `tokens` of a server's typical steps, the longest phase first."""
+        return self.rows(_PHASES) if self.timeline.args.has(PHASE) else []
 
     def records(self, query: Query | Path, **params: object) -> list[dict[str, Any]]:
         """A query's rows in the scope."""
