@@ -36,6 +36,7 @@ CAPTURES = {
     "eager.json.gz": "pytorch/mlp_eager.json.gz",
     "attention.json.gz": "npus/neuron_attention_baseline.json.gz",
     "fused.json.gz": "npus/neuron_attention_fused.json.gz",
+    "decode.json.gz": "serving/vllm_decode.json.gz",
     "ranks/": "pytorch/dlrm",
     "logs/": "tpu_v6e_host_offload.xplane.pb",
 }
