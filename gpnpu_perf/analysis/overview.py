@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpnpu_perf.analysis.part import ALL, busiest
@@ -75,6 +75,9 @@ def overview_of(session: Session, part: Part) -> Overview | None:
     rows = {name: _of_core(run.floor, found) for name, found in session.run_all(requests).items()}
     timelines = (t for t in session.traces.loose if run.floor.get("trace") in (None, t.name))
     devices = (core for t in timelines for core in t.cores if core.name == run.floor["core"])
+    ranks = (
+        core for t in session.traces.loose for core in t.cores if f"rank {core.rank}" == part.core
+    )
     return Overview(
         run,
         sum(row["duration"] for row in rows.get("set_up", ())),
@@ -83,7 +86,7 @@ def overview_of(session: Session, part: Part) -> Overview | None:
         {row["part"]: row["unknown_cost"] for row in rows.get("costs", ()) if row["unknown_cost"]},
         _with_regions(rows.get("waits", [])),
         _quick_advice(session, part),
-        next(devices, None),
+        next(devices, None) or next(ranks, None),
         shown,
     )
 
@@ -94,7 +97,9 @@ def _typical_stretch(session: Session, part: Part) -> Part | None:
     if part.limits_time or not overlap or not has_host(session, part):
         return None
     for step in _of_core(busiest(overlap), session.run(_STRETCHES, None, part)):
-        return Part(window=PerCore(((step["core_id"], step["device_start"], step["device_end"]),)))
+        stretch = PerCore(((step["core_id"], step["device_start"], step["device_end"]),))
+        # The core stays, since a rank's id and times are those of its job, and not of its file.
+        return replace(part, window=stretch)
     return None
 
 

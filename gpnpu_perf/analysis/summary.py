@@ -10,7 +10,7 @@ from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import parse, saved_query
 from gpnpu_perf.sql.tables.schema import NOT_RECORDED, SHARED
-from gpnpu_perf.sql.tables.window import Part
+from gpnpu_perf.sql.tables.window import Part, PerCore
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +64,8 @@ def suitable_reports(
         for name, result in run(names, part).items()
         if name not in doubtful or has_values(result, doubtful[name])
     }
-    if part.core is not None:  # the memory that it shares with the others may be its limit
+    # The memory that it shares with the others may be its limit, if they are in the window too.
+    if part.core is not None and not isinstance(part.window, PerCore):
         floors = session.run(saved_query("floor"), None, replace(part, core=None))
         if SHARED in (cores := floors.table["core"].to_pylist()):
             kept = floors.table.filter([core in (part.core, SHARED) for core in cores])

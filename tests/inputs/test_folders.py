@@ -132,3 +132,16 @@ def test_captures_of_different_times_are_not_merged(tmp_path):
     assert set(gp.query("collectives", tmp_path).ranks) == {1}
     with pytest.raises(gp.GpnpuError, match=r"after\.sqlite began after .*before\.sqlite had"):
         gp.read_job(tmp_path)
+
+
+def test_a_rank_of_a_folder_is_analyzed_as_its_own_file_is(tmp_path, cli):
+    job = Job(size=3, steps=4)
+    for each in range(job.size):
+        document = job.document(each, with_steps=True)
+        (tmp_path / f"{each}.json").write_text(json.dumps(document))
+
+    def steps(*arguments):
+        screen = cli("analyze", *arguments).out
+        return screen[screen.index("Typical step") :].split("\n\n")[:2]
+
+    assert steps(tmp_path, "--core", "rank 2") == steps(tmp_path / "2.json")
