@@ -112,3 +112,18 @@ def test_a_gain_before_the_first_activity_is_told(tmp_path):
     assert prediction.saving == 0
     assert any("the run ends 800.0 µs sooner" in note for note in prediction.notes)
     assert not any("sooner" in note for note in g.whatif(path, scale={"k": 0.5}).notes)
+
+
+@pytest.mark.parametrize("waits_for_the_step", [False, True])
+def test_a_loader_that_a_graph_would_hide_comes_first(tmp_path, waits_for_the_step):
+    capture = KinetoCapture()
+    for step, at in enumerate(range(0, 20_000, 4000)):
+        capture.op(f"ProfilerStep#{step}", at, 4000, "user_annotation")
+        capture.op("enumerate(DataLoader)#_Iter.__next__", at, 1500, "user_annotation")
+        for launch in range(at + 1500, at + 3900, 50):
+            capture.work("k", launch + 5, 40, launch=launch)
+        if waits_for_the_step:  # so the host cannot get ahead, and the savings add up
+            capture.op("cudaDeviceSynchronize", at + 3870, 30, "cuda_runtime")
+    findings = {each.kind: each for each in g.advise(capture.write(tmp_path / "loop.json"))}
+    assert "data_loader" in findings
+    assert ("data loader first" in findings["launch_bound"].change) != waits_for_the_step

@@ -125,7 +125,8 @@ def stragglers(judge: Judge, capture: Capture) -> Iterator[Fix[Edit]]:
         leaving = (streams.core[activity] == core) & capture.in_scope[streams.rows[activity]]
         evidence = (
             f"{judge.timeline.cores[core].name} is the last to reach {is_late.sum():,} of the "
-            f"{count:,} collectives. The saving is that of the other ranks, if it kept up."
+            f"{count:,} collectives. The saving is that of the other ranks, if it kept up. "
+            "They would still wait for the next slowest."
         )
         edits = capture.leave_collectives(activity[leaving])
         edits.append(Edit("ignore", streams.rows[streams.core == core]))

@@ -1,6 +1,7 @@
 """Findings in which the device waits for its host."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,7 +49,25 @@ def launches(judge: Judge, capture: Capture) -> Iterator[Fix[Edit]]:
     graphed = int((capture.is_graphed & counted).sum())
     evidence += f" Graphs launch {graphed:,} of the others already." * bool(graphed)
     change = judge.remedy("launch_bound", *["graphed"] * bool(graphed))
-    yield judge.replayed("launch_bound", edits, evidence, place, change=change)
+    yield _after_the_loader(
+        judge, capture, judge.replayed("launch_bound", edits, evidence, place, change=change)
+    )
+
+
+def _after_the_loader(judge: Judge, capture: Capture, graphs: Fix[Edit]) -> Fix[Edit]:
+    """With graphs the host gets ahead, and hides a slow loader. The loader is the easier change."""
+    finding, slices = graphs.finding, capture.slices
+    if 2 * (slices.end - slices.start)[capture.is_loader].sum() <= finding.saving:
+        return graphs
+    for loader in loaders(judge, capture):
+        both, _ = judge.together([graphs, loader])
+        if 2 * (both.saving - loader.finding.saving) < finding.saving:
+            change = (
+                "Speed up the data loader first: that alone gives most of this saving. "
+                f"Then {finding.change[0].lower()}{finding.change[1:]}"
+            )
+            return replace(graphs, finding=replace(finding, change=change))
+    return graphs
 
 
 def _function_around(capture: Capture, calls: Array) -> int:
