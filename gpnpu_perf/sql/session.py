@@ -196,7 +196,11 @@ class Session:
         if part.core is not None:
             cores = [row[-1] for row in self._rows("SELECT core FROM gpnpu_machine")]
             if part.core not in cores:
-                raise GpnpuError(unknown_name("core", str(part.core), dict.fromkeys(cores)))
+                message = unknown_name("core", str(part.core), dict.fromkeys(cores))
+                ranks = {core.rank for t in self.traces.loose for core in t.cores} - {None}
+                if len(self.traces.loose) > 1 and len(ranks) > 1:  # their devices may share a name
+                    message += " Or name a rank, as in --core 'rank 1'."
+                raise GpnpuError(message)
         if part.region is not None:
             # trace_processor gives a row per trace, and the last of a name counts.
             counts = sorted(

@@ -145,3 +145,8 @@ def test_a_rank_of_a_folder_is_analyzed_as_its_own_file_is(tmp_path, cli):
         return screen[screen.index("Typical step") :].split("\n\n")[:2]
 
     assert steps(tmp_path, "--core", "rank 2") == steps(tmp_path / "2.json")
+
+
+def test_an_unknown_core_of_a_job_points_to_the_ranks(job, tmp_path):
+    with pytest.raises(gp.GpnpuError, match=r"unknown core '1'.*--core 'rank 1'"):
+        gp.query("overlap", tmp_path, core="1")
