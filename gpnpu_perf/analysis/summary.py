@@ -10,7 +10,7 @@ from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import parse, saved_query
 from gpnpu_perf.sql.tables.schema import NOT_RECORDED, SHARED
-from gpnpu_perf.sql.tables.window import Part, PerCore
+from gpnpu_perf.sql.tables.window import Part
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,8 +64,9 @@ def suitable_reports(
         for name, result in run(names, part).items()
         if name not in doubtful or has_values(result, doubtful[name])
     }
-    # The memory that it shares with the others may be its limit, if they are in the window too.
-    if part.core is not None and not isinstance(part.window, PerCore):
+    # The memory that it shares with the others may be its limit. A rank with a file of its own
+    # shares none, and its window is on the job's clock, which the files do not have.
+    if part.core is not None and not (session.several and str(part.core).startswith("rank ")):
         floors = session.run(saved_query("floor"), None, replace(part, core=None))
         if SHARED in (cores := floors.table["core"].to_pylist()):
             kept = floors.table.filter([core in (part.core, SHARED) for core in cores])

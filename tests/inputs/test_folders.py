@@ -150,3 +150,10 @@ def test_a_rank_of_a_folder_is_analyzed_as_its_own_file_is(tmp_path, cli):
 def test_an_unknown_core_of_a_job_points_to_the_ranks(job, tmp_path):
     with pytest.raises(gp.GpnpuError, match=r"unknown core '1'.*--core 'rank 1'"):
         gp.query("overlap", tmp_path, core="1")
+
+
+def test_a_rank_is_analyzed_in_a_window_of_the_jobs_clock(shared_traces):
+    """No file lasts as long as 20 ms on its own clock."""
+    part = {"core": "rank 7", "window": "20ms:20.05ms"}
+    floor = gp.analyze(shared_traces / "pytorch" / "dlrm", **part)["floor"]
+    assert list(floor.total) == [50_000]
