@@ -96,6 +96,8 @@ def run_sweep(
     rows = _summary_rows(points, outcomes, kept=store is not None)
     for note in _plateau_notes(points, rows, is_model=is_model(kernel)):
         notify(note)
+    for note in _assumption_notes(points, outcomes):
+        notify(note)
     if is_model(kernel) and (spill_note := _spill_note(str(kernel), compiling, points, outcomes)):
         notify(spill_note)
     if formulas:
@@ -301,6 +303,33 @@ def _plateau_notes(
             yield f"{name} changes nothing {span}{where}: {reason}"
 
 
+def _assumption_notes(points: Sequence[Point], outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """What the sweep holds fixed that makes a small machine look as good as a larger one."""
+    ran = [
+        (point, outcome.entry.summary)
+        for point, outcome in zip(points, outcomes, strict=True)
+        if outcome.entry.summary.get(RATE)
+    ]
+    if len({point.machine.ocm_size for point, _ in ran}) > 1 and not any(
+        "repeat" in point.typed or point.deployment.is_pipeline for point, _ in ran
+    ):
+        yield (
+            "each point loads all its weights, as a first inference does. To see what a larger "
+            "OCM gains by keeping them, add --repeat 4"
+        )
+    for point, row in ran:
+        if "ext_read_bw" in point.values and "ext_write_bw" not in point.typed:
+            read, write = point.machine.ext_read_bw, point.machine.ext_write_bw
+            spared = row["write_bytes"] * (1 / read - 1 / write)
+            if spared > (NEARLY_FASTEST - 1) * row["seconds"]:
+                yield (
+                    f"writes stay at {write / 1e9:g}GBps while reads fall to "
+                    f"{point.typed['ext_read_bw']}. For a memory that is as slow both ways, vary "
+                    f"{BOTH_WAYS} in place of ext_read_bw"
+                )
+                break
+
+
 def _spill_note(
     path: str, compiling: Mapping[str, Any], points: Sequence[Point], outcomes: Sequence[Outcome]
 ) -> str | None:
@@ -328,7 +357,7 @@ def _spill_note(
         return None
     where = ", ".join(f"{name}={point.typed[name]}" for name in point.values)
     return (
-        f"spills set the rate at {where}: {spills.share:.0%} of the DDR traffic is activations "
+        f"spills lower the rate at {where}: {spills.share:.0%} of the DDR traffic is activations "
         f"that do not fit on chip. ocm_size={spills.ocm_size >> 20}MB ends them, and gives "
         f"{rate:,.1f} inferences a second, up from {row[RATE]:,.1f}"
     )
@@ -356,8 +385,11 @@ def _reason(name: str, low: Point, row: Row, is_model: bool) -> str:
             return "the memory is slower than the bus. Raise ext_read_bw and ext_write_bw too"
     elif name == "parallel" and low.deployment.cores == 1:
         return "one core has nothing to split"
+    elif name == "repeat":
+        return "the rate is steady already"
     elif name in ("ocm_size", "lrm_size"):
         if is_model:
-            return "the compiler finds no more to keep on chip"
+            is_once = name == "ocm_size" and low.deployment.repeat == 1
+            return "one inference needs no more" if is_once else "no more can stay on chip"
         return "the kernel fits already, and keeps the schedule that it was written with"
     return _LIMITS[row["limited_by"]]

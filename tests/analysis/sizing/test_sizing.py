@@ -54,6 +54,30 @@ def test_a_kernel_with_hazards_is_flagged_though_no_trace_is_kept(cli):
     assert "the output may be wrong" in outcome.err
 
 
+def test_sizing_the_ocm_on_one_inference_points_to_the_steady_rate(model, caplog):
+    def gain(**options):
+        caplog.clear()
+        sizes, dims = {"ocm_size": ["256KB", "8MB"]}, {"N": 1, "rows": 8}
+        small, large = gp.sweep(model, sizes, dims=dims, jobs=1, **options).inferences_per_second
+        return large / small
+
+    assert gain() < 1.2 and "add --repeat 4" in caplog.text
+    assert gain(repeat=4) > 1.5 and "add --repeat" not in caplog.text
+    gain(repeat=1)
+    assert "add --repeat" not in caplog.text
+
+
+def test_slow_reads_beside_fast_writes_are_flagged_where_writes_matter(model, caplog):
+    def rate(name, rows):
+        caplog.clear()
+        found = gp.sweep(model, {name: ["1GBps"]}, dims={"N": 1, "rows": rows}, jobs=1)
+        return found.inferences_per_second[0], "writes stay at 32GBps" in caplog.text
+
+    for rows, matters in ((1, False), (256, True)):
+        (reads, flagged), (both, also) = rate("ext_read_bw", rows), rate("ext_bw", rows)
+        assert (reads > 1.05 * both, flagged, also) == (matters, matters, False)
+
+
 def test_one_bandwidth_sets_both_ways():
     kernel = gp.load_kernel("mobilenet_v2")
     found = gp.sweep(kernel, {"ext_bw": ["1GBps", "2GBps"]}, costs="ext_bw", jobs=1)
@@ -114,6 +138,7 @@ def test_the_front_is_the_points_that_none_beats(seed):
         (["ocm_size=2MB,4MB"], "nothing from 2MB to 4MB: the kernel fits"),
         (["ext_read_bw=64GBps,128GBps", "--vary", "cores=1,4"], "to 128GBps at cores=1: the"),
         (["parallel=batch,layers"], "from batch to layers: one core has nothing to split"),
+        (["repeat=4,8"], "from 4 to 8: the rate is steady already"),
         (["pes=64,1024"], None),
     ],
 )

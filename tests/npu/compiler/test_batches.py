@@ -92,7 +92,9 @@ def test_each_sub_batch_loads_its_own_rows_of_a_table(tmp_path):
 def test_a_sweep_names_the_least_ocm_that_ends_the_spills(tmp_path, caplog):
     path = from_text(tmp_path, NETWORK.replace("batch", "1"), **WEIGHTS | {"w3": [6144, 8]})
     gp.sweep(path, {"ocm_size": ["1MB", "16MB"]}, jobs=1)
-    size = int(re.search(r"spills set the rate at ocm_size=1MB.*ocm_size=(\d+)MB", caplog.text)[1])
+    size = int(
+        re.search(r"spills lower the rate at ocm_size=1MB.*ocm_size=(\d+)MB", caplog.text)[1]
+    )
     less, enough = (gp.simulate(path, ocm_size=f"{n}MB").kernel for n in (size - 1, size))
     assert bytes_of(less, p.Store) > bytes_of(enough, p.Store) == 4 * (8 + 96)
     caplog.clear()
