@@ -107,3 +107,36 @@ def test_the_main_job(form, compiled, environment, shared_c, tmp_path):
         done = run(command, *line.split(), cwd=tmp_path)
         assert done.returncode == 2
         assert f"needs the '{extra}' extra" in done.stderr
+
+
+def test_a_second_install_compiles_only_what_changed(tmp_path):
+    """An editable install builds in a folder of its own, as each build here does."""
+    loop = tmp_path / "gpnpu_perf" / "trace" / "timeline" / "loops" / "one.py"
+    loop.parent.mkdir(parents=True)
+    (tmp_path / "queries").mkdir()
+    for folder in loop.parents[:4]:
+        (folder / "__init__.py").touch()
+    loop.write_text("VALUE = 1\n")
+    (loop.parent / "types.pxd").touch()
+    shutil.copy(ROOT / "setup.py", tmp_path)
+    # It logs each source, and the "binary" is that source.
+    (tmp_path / "cc").write_text(
+        "for word; do case $word in *.[co]) [ $last = -o ] || input=$word;; esac\n"
+        '[ "$last" = -o ] && output=$word; last=$word; done; cp $input $output; echo $input >> log'
+    )
+
+    def build(folder, **env):
+        (tmp_path / "log").write_text("")
+        command = sys.executable, "setup.py", "build_ext", "--build-lib", folder
+        succeed(*command, cwd=tmp_path, env={"CC": "sh cc", "LDSHARED": "sh cc"} | env)
+        binary = next((tmp_path / folder).glob("**/one.*")).read_text()
+        inputs = map(Path, (tmp_path / "log").read_text().split())
+        return {path.stem for path in inputs if path.suffix == ".c"}, binary
+
+    compiled, binary = build("first")
+    assert compiled == {"one", "_runtime"} and "VALUE = 1" in binary
+    assert build("second") == (set(), binary)
+    assert build("flags", CFLAGS="-O1")[0] == compiled
+    loop.write_text("VALUE = 2\n")
+    compiled, binary = build("edited")
+    assert compiled == {"one"} and "VALUE = 2" in binary
