@@ -63,6 +63,23 @@ def layer_chain(tiles=(4, 4), windows=(1, 1), rows=24, row_bytes=16, *, declared
     return k.build()
 
 
+def matmul_then_norm(tiles=4, tile=16_384):
+    """Loads the whole of its weights for each tile, and takes the products through DDR."""
+    k = KernelBuilder("matmul then norm")
+    x, w = k.input("x", tiles * tile), k.constant("w", 8 * tile)
+    products, y = k.tensor("products", 4 * tiles * tile, "ddr"), k.output("y", tiles * tile)
+    with k.loop(tiles) as index:
+        rows, weights = k.read(k.load(index.tile(x))), k.read(k.load(w))
+        sums = k.tensor("sums", 4 * tile, "lrm")
+        k.compute("matmul", [rows, weights], [sums], mac=500)
+        k.store(k.write(sums), index.tile(products))
+    with k.loop(tiles) as index:
+        result = k.tensor("result", tile, "lrm")
+        k.compute("norm", [k.read(k.load(index.tile(products)))], [result], alu=200)
+        k.store(k.write(result), index.tile(y))
+    return k.build()
+
+
 def random_reuser(seed):
     """Loads, reads, spills and updates random, overlapping parts of a few tensors."""
     rng, k = random.Random(f"reuser {seed}"), KernelBuilder(f"reuser {seed}")

@@ -12,7 +12,7 @@ from gpnpu_perf.npu.kernel import program as p
 from gpnpu_perf.npu.kernel import rewrites
 from gpnpu_perf.npu.optimize.bottlenecks import Bottleneck, Call, Change
 from gpnpu_perf.npu.optimize.bottlenecks.bottleneck import Kind, stalls_by_holder, total
-from gpnpu_perf.npu.optimize.bottlenecks.waste import factors_with, holding
+from gpnpu_perf.npu.optimize.bottlenecks.waste import factors_with, holding, is_one_tile
 from gpnpu_perf.npu.optimize.search import LEAST_SHARE, Budget, Improvement, Step, applied
 from gpnpu_perf.npu.optimize.simulated import Repeated, Simulated, Stall
 from gpnpu_perf.trace.graph.in_order import WaitKind
@@ -118,7 +118,8 @@ def _candidates(plan: _Plan) -> Iterator[Candidate]:
     if trips or any(tensor.back for tensor in reads):
         words = "Keep results on chip in place of bringing them back, as far as they fit."
         yield "round_trip", Change(words, [Call(rewrites.drop_round_trip, "*")])
-    if worst := next((one for one in (*reloads, *reads) if one.again), None):
+    tiled = (one for one in (*reloads, *reads) if one.again and not is_one_tile(now, one))
+    if worst := next(tiled, None):
         factors = factors_with(now, worst)
         yield from (("reloaded", holding(factor, "lrm")) for factor in factors)
         if reloads:

@@ -10,7 +10,7 @@ from gpnpu_perf.npu.kernel.unroll import expand
 from gpnpu_perf.npu.optimize.simulated import least_ddr_bytes, repeated_bytes
 from tests.analysis.replay.test_advise import assert_each_saving_is_real
 from tests.support.executor import execute
-from tests.support.products import layer_chain, naive_matmul, random_reuser
+from tests.support.products import layer_chain, matmul_then_norm, naive_matmul, random_reuser
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 TILE = 16_384
@@ -69,6 +69,13 @@ def test_advice_names_the_reloads_and_the_least_traffic():
     assert findings[0].kind == "reloaded" and findings[0].added_copies == -34
     assert f"needs only {26 * TILE:,} B" in findings[0].evidence
     assert_each_saving_is_real(kernel, findings)
+
+
+def test_weights_that_every_tile_loads_whole_are_kept_and_nothing_is_reordered():
+    findings = [one for one in g.advise(matmul_then_norm(), limit=3) if one.basis == "replay"]
+    assert [one.kind for one in findings[:2]] == ["reloaded", "round_trip"]
+    assert findings[0].change == "Keep the bytes of 'load w' in OCM, and reuse them."
+    assert findings[0].added_copies == -3
 
 
 def test_advice_names_a_spill():

@@ -79,6 +79,11 @@ def factors_with(now: Simulated, repeated: Repeated) -> list[str]:
     return list(dict.fromkeys([repeated.name, *islice(feeding, 3)]))[:3]
 
 
+def is_one_tile(now: Simulated, repeated: Repeated) -> bool:
+    """Whether every copy brings the same bytes. Keeping them then needs no other order of steps."""
+    return repeated.nbytes - repeated.again <= now.copy_at(repeated.copies[0]).nbytes
+
+
 def holding(name: str, memory: p.Space) -> Change:
     words = (
         f"Reorder the product so that what '{name}' brings stays in {memory.upper()}, and the "
@@ -115,8 +120,8 @@ def _reload_changes(now: Simulated, group: list[Repeated], factors: list[str]) -
         f"Keep the bytes of {' and '.join(map(repr, names))} in {memory.upper()}, and reuse them."
     )
     yield Change(words, [Call(keep_resident, names if names[1:] else names[0])])
-    for factor in factors:
-        yield holding(factor, memory)
+    if not all(is_one_tile(now, tensor) for tensor in group):
+        yield from (holding(factor, memory) for factor in factors)
 
 
 def instruction_holes(now: Simulated) -> Iterator[Bottleneck]:
