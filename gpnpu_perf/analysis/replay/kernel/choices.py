@@ -157,9 +157,8 @@ class Chooser:
         if self._is_memory_bound and (stalls := self._notable_waits(loads)):
             kernel = rewrites.pack_weights(now.kernel, now.named(loads), machine=now.machine)
             change = (
-                "Store the weights at half their size, and unpack them on the array: "
-                f"rewrites.pack_weights(kernel). That is assumed to take {UNPACK_CYCLES} ALU "
-                f"cycles a byte on each PE. {_NUMBERS}"
+                f"Halve the weights with rewrites.pack_weights(kernel). {_NUMBERS} Unpacking is "
+                f"assumed to take {UNPACK_CYCLES} ALU cycles a byte on each PE."
             )
             evidence = self._seen(stalls, loads, "weights")
             yield Choice("packing", stalls, evidence, change, KernelEdit(kernel))
