@@ -46,6 +46,19 @@ def test_a_trap_only_moves_the_wait(base, trap, cause, destination, trace_of):
     assert verdicts(found)["region: 7 / 7", cause] == ("moved", destination)
 
 
+def test_a_wait_that_leaves_the_regions_shows_in_the_whole_run():
+    hoisted = made_of(
+        (Role.OFF_CHIP_READ, 0, 100, "load 0"),
+        (Role.REGION, 100, 200, "step 0"),
+        (Role.COMPUTE, 100, 200, "work"),
+    )
+    waits = diff(steps(400), hoisted).waits
+    assert waits[["region", "before", "after"]].values.tolist() == [
+        ["step 0", 400, 0],
+        ["(all)", 400, 100],
+    ]
+
+
 @pytest.mark.thorough
 def test_each_verdict():
     found = diff(steps(500, 500, 0, 50), steps(0, 300, 40, 90))

@@ -198,14 +198,22 @@ class _Waits:
             for cause in sorted(old.stalls | new.stalls)
             if abs(new.stalled(cause) - old.stalled(cause)) > least
         ]
-        # A cause with no row yet may still have changed outside the regions, or a little in
-        # many of them. It then gets a row for the whole run.
+        # A cause may also have changed outside the regions, or a little in many of them. It then
+        # gets a row for the whole run.
         seen = {cause for _, cause in changes}
         old, new = self.run
-        for cause in sorted((old.stalls | new.stalls).keys() - seen):
-            if abs(new.stalled(cause) - old.stalled(cause)) > least:
+        for cause in sorted(old.stalls | new.stalls):
+            is_told = (
+                cause in seen and abs(self._outside(1, cause) - self._outside(0, cause)) <= least
+            )
+            if not is_told and abs(new.stalled(cause) - old.stalled(cause)) > least:
                 changes.append((RUN, cause))
         return (self._row(name, cause) for name, cause in changes)
+
+    def _outside(self, side: int, cause: str) -> int:
+        """The stalls in no region, or fewer where regions nest."""
+        inside = sum(pair[side].stalled(cause) for pair in self.pairs.values())
+        return max(self.run[side].stalled(cause) - inside, 0)
 
     def _row(self, name: str, cause: str) -> Record:
         old, new = self.pairs.get(name, self.run)
