@@ -7,7 +7,7 @@ from gpnpu_perf.analysis.diff.pairing import Record, Times
 from gpnpu_perf.analysis.diff.regions import RUN
 from gpnpu_perf.render.layout import wrapped
 from gpnpu_perf.render.names import shortened_names, without_boilerplate
-from gpnpu_perf.render.sentences import part_words
+from gpnpu_perf.render.sentences import floor_words, part_words
 from gpnpu_perf.render.table import Figure, display_unit, printable, time_text
 from gpnpu_perf.render.text import Records, formatted
 
@@ -15,6 +15,7 @@ MOST_ROWS = 16
 TITLES = {"regions": "Regions", "waits": "Waits that changed"}
 _MEASURES = {"period": "the typical step", "step": "the one step", "span": "length"}
 _NEGLIGIBLE = 0.002  # of the run, or of its bytes
+_ANOTHER_FLOOR = 1.05  # floors that differ by this factor get their figures
 _WORTH_A_WORD = 0.05  # how much more than the run a part must slow, to stand in the headline
 
 
@@ -69,6 +70,9 @@ def explanation(diff: Diff) -> list[str]:
         was, now = (
             f"{f['higher_ratio']:,.2f} times its {f['limited_by']} floor" for f in why.floors
         )
+        low, high = sorted(floor["higher_floor"] for floor in why.floors)
+        if high > _ANOTHER_FLOOR * low:  # a faster run may be further from its lower floor
+            was, now = map(floor_words, why.floors)
         sentences.append(f"It stays {now}." if was == now else f"It was {was}, and is {now}.")
     return sentences
 

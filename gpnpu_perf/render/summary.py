@@ -34,6 +34,7 @@ _WORTH_A_TABLE = 0.02
 _FLOOR, _UNKNOWN, _ABOVE = "█", "?", "░"
 _KEY = {_FLOOR: "floor", _UNKNOWN: "unknown cost", _ABOVE: "above the floor"}
 _OF_THE_RUNTIME = ("preamble", "epilogue")
+_FEWER_BYTES = ("reloaded", "round_trip")
 _NEED_A_WORD = ("set_up", "not_recorded")
 
 
@@ -173,6 +174,10 @@ class Screen:
         floor = limit["higher_floor"]
         if floor and unknown > _WORTH_A_TABLE * floor:
             yield f"The floor counts {self.length(unknown)} of unknown cost at its full time."
+        findings = self.overview.findings or ()
+        saved = sum(each.saving for each in findings if each.kind in _FEWER_BYTES)
+        if saved and limit["limited_by"] == "memory" and self.total - saved < (floor or 0):
+            yield "The floor counts bytes that need not move, so a better kernel can beat it."
         exchanging = self.focus.overlap["collective"]
         if floor and exchanging > floor:
             yield f"The floor leaves out collectives, which take {self.length(exchanging)}."

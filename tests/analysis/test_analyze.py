@@ -7,6 +7,7 @@ import gpnpu_perf
 from gpnpu_perf.render.diff import explanation
 from gpnpu_perf.trace.timeline import Core, Role
 from tests.support.kineto import KinetoCapture
+from tests.support.products import matmul_then_norm
 from tests.support.ticks import made_of
 from tests.support.xspace import write_xspace
 
@@ -29,6 +30,19 @@ def test_a_tpu_capture_gets_its_own_too(tmp_path, cli, engine):
     dot = next(line for line in screen.splitlines() if line.startswith("dot "))
     assert 50 <= int(dot.split()[-2].rstrip("%")) <= 58
     assert dot.endswith("compute")
+
+
+def test_a_floor_of_needless_bytes_is_called_that(tmp_path, cli):
+    naive = matmul_then_norm()
+    kept = gpnpu_perf.rewrites.drop_round_trip(gpnpu_perf.rewrites.keep_resident(naive))
+    for kernel, is_needless in ((naive, True), (kept, False)):
+        gpnpu_perf.save_kernel(kernel, tmp_path / "kernel.json")
+        screen = cli("analyze", tmp_path / "kernel.json").out
+        assert "times its memory floor" in screen
+        assert ("The floor counts bytes that need not move" in screen) == is_needless
+    floors = (gpnpu_perf.query("floor", kernel).higher_floor[0] for kernel in (naive, kept))
+    sentence = explanation(gpnpu_perf.diff(naive, kept))[-1]
+    assert all(f"memory floor of {floor:,} cycles" in sentence for floor in floors)
 
 
 def test_counters_get_a_line(tpu, saved, cli):
