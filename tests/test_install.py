@@ -21,6 +21,14 @@ ROOT = Path(__file__).parents[1]
 UV = [sys.executable, "-m", "uv", "--quiet"]
 NO_COMPILER, QUICK_COMPILER = {"CC": "false"}, {"CFLAGS": "-O0 -g0 -fwrapv"}
 BUILT_COMPILER = {"CC": shlex.join([sys.executable, "-S", built_compiler.__file__])}
+# It logs each input, and its "binary" is the C source.
+COPYING_COMPILER = """
+for word; do
+    case "$last $word" in "-o "*) output=$word ;; *.[co]) input=$word ;; esac
+    last=$word
+done
+cp $input $output && echo $input >> log
+"""
 # A wheel is built from the sdist, so the two quick cases touch all three forms. The first runs
 # Cython, but takes the binaries that `make dev` compiled. The slow cases compile their own.
 CASES = [
@@ -109,6 +117,7 @@ def test_the_main_job(form, compiled, environment, shared_c, tmp_path):
         assert f"needs the '{extra}' extra" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_second_install_compiles_only_what_changed(tmp_path):
     """An editable install builds in a folder of its own, as each build here does."""
     loop = tmp_path / "gpnpu_perf" / "trace" / "timeline" / "loops" / "one.py"
@@ -119,11 +128,7 @@ def test_a_second_install_compiles_only_what_changed(tmp_path):
     loop.write_text("VALUE = 1\n")
     (loop.parent / "types.pxd").touch()
     shutil.copy(ROOT / "setup.py", tmp_path)
-    # It logs each source, and the "binary" is that source.
-    (tmp_path / "cc").write_text(
-        "for word; do case $word in *.[co]) [ $last = -o ] || input=$word;; esac\n"
-        '[ "$last" = -o ] && output=$word; last=$word; done; cp $input $output; echo $input >> log'
-    )
+    (tmp_path / "cc").write_text(COPYING_COMPILER)
 
     def build(folder, **env):
         (tmp_path / "log").write_text("")
