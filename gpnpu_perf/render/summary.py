@@ -205,7 +205,9 @@ class Screen:
 
     def _first_change(self) -> str:
         if not (findings := self.overview.findings):
-            return ""
+            # A server's first remark is its bound, with the changes that no replay can judge.
+            remarks = () if findings is None else findings.remarks
+            return remarks[0] if remarks and self.overview.phases() else ""
         first = findings[0]
         named = first.operation and first.operation not in first.change
         places = [_short(first.operation or "", 40)] * bool(named)

@@ -132,6 +132,11 @@ def test_a_server_gets_each_phase(shared_traces, cli):
     assert "% MFU" in screen
 
 
+def test_a_server_with_no_finding_still_gets_its_bound(shared_traces, cli):
+    screen = " ".join(cli("analyze", shared_traces / "serving" / "vllm_mixed.json.gz").out.split())
+    assert "FLOPs bound a mixed step" in screen and "--max-num-batched-tokens" in screen
+
+
 def with_loader(path, wait):
     capture = KinetoCapture()
     for at in range(0, 4 * (wait + 200), wait + 200):
