@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gpnpu_perf.npu.kernel.loops import fitting
 from gpnpu_perf.npu.kernel.program import ON_CHIP, Instruction, Loop, Step, Tensor, with_views
 from gpnpu_perf.npu.kernel.stream import Order, Stream
+from gpnpu_perf.npu.kernel.uses import Uses
 from gpnpu_perf.trace.timeline import Array
 
 Lifetime = tuple[int, int]
@@ -20,22 +21,20 @@ def lifetimes(program: Sequence[Instruction]) -> dict[str, Lifetime]:
     Positions count each loop's body once, and what a loop touches lives through all of it.
     """
     steps: list[Instruction] = []
-    spans: list[Lifetime] = []
+    lengths = []
     for instruction in program:
         body = list(_last_iteration([instruction])) if isinstance(instruction, Loop) else None
-        block = body or [instruction]
-        spans += [(len(steps), len(steps) + len(block) - 1)] * len(block)
-        steps += block
-    retired_at = Order(Stream.of(steps)).retired_at.tolist()
-    spans.append((len(steps), len(steps)))
-    lives: dict[str, Lifetime] = {}
-    for position, step in enumerate(steps):
-        if isinstance(step, Step):
-            first, last = spans[position][0], spans[retired_at[position]][1]
-            for view in step.reads + step.writes:
-                born, dies = lives.get(view.tensor, (first, last))
-                lives[view.tensor] = (born, max(dies, last))
-    return lives
+        lengths.append(len(body) if body else 1)
+        steps += body or (instruction,)
+    ends = np.cumsum(lengths, dtype=np.int64)
+    first = np.repeat(ends - np.array(lengths, np.int64), lengths)
+    last = np.append(np.repeat(ends - 1, lengths), len(steps))[Order(Stream.of(steps)).retired_at]
+    uses, views = Uses.of(steps)
+    names = dict.fromkeys([view.tensor for view in views])
+    born, dies = np.full(len(names), len(steps)), np.zeros(len(names), np.int64)
+    np.minimum.at(born, uses.memory, first[uses.position])
+    np.maximum.at(dies, uses.memory, last[uses.position])
+    return dict(zip(names, zip(born.tolist(), dies.tolist(), strict=True), strict=True))
 
 
 def _last_iteration(
@@ -81,12 +80,21 @@ def end_to_end(tensors: Sequence[Tensor], start: int) -> dict[str, int]:
 
 
 def first_fit(
-    nbytes: Array, born: Array, dies: Array, order: Array, pinned: Array | None = None
+    nbytes: Array,
+    born: Array,
+    dies: Array,
+    order: Array,
+    pinned: Array | None = None,
+    blocks: Array | None = None,
+    stay_below: int = 0,
 ) -> Array:
     """Give each buffer of `order` in turn the lowest address that is free for its whole life.
 
     Buffer n lives from position `born[n]` to `dies[n]`. If it is not in `order`, it lies at
     `pinned[n]`. The memory has no end, so the caller decides what a buffer beyond its own means.
+
+    `blocks` are the edges of runs in `order` that move as one, and keep their distances in
+    `pinned`. A buffer or a block stays there if those bytes are free and below `stay_below`.
     """
     # Sorted by birth, only a slice of the buffers can be live together with one.
     by_birth = born.argsort(kind="stable")
@@ -95,7 +103,9 @@ def first_fit(
     address = np.zeros(len(nbytes), np.int64) if pinned is None else pinned[by_birth]
     near = np.searchsorted(np.maximum.accumulate(dies), born), np.searchsorted(born, dies, "right")
     buffers = np.column_stack([nbytes, born, dies, *near]).astype(np.int64)
-    fitting.fit_in_turn(buffers.data, order.astype(np.int64).data, address.data)
+    edges = np.arange(len(order) + 1) if blocks is None else blocks
+    turns = order.astype(np.int64).data, edges.astype(np.int64).data
+    fitting.fit_in_turn(buffers.data, *turns, stay_below, address.data)
     return address[rank]
 
 

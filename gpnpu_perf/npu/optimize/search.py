@@ -178,6 +178,8 @@ class Search:
         return best
 
     def _best_for(self, bottleneck: Bottleneck) -> Improvement | None:
+        if not self._budget.left:  # even making a change can take long
+            return None
         best, is_good_enough = None, False
         for change in filter(self._allows, bottleneck.changes):
             if not self._budget.spend():

@@ -4,7 +4,7 @@ This is the form in which rewrites ask which buffer holds which bytes when, and 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -73,24 +73,33 @@ class Dataflow:
 def separated(flow: Dataflow) -> Dataflow:
     """Separate the buffers of every on-chip tensor."""
     in_ddr = {name: tensor for name, tensor in flow.tensors.items() if tensor.space == "ddr"}
-    buffers, program = separate_buffers(flow.tensors, flow.program, flow.tensors.keys() - in_ddr)
+    on_chip = [name for name in flow.tensors if name not in in_ddr]
+    buffers, program = separate_buffers(flow.tensors, flow.program, on_chip)
     return Dataflow(in_ddr | buffers, program, flow.positions)
 
 
 def separate_buffers(
-    tensors: Mapping[str, p.Tensor], program: Sequence[p.Instruction], names: Container[str]
+    tensors: Mapping[str, p.Tensor],
+    program: Sequence[p.Instruction],
+    names: Sequence[str],
+    in_turn: bool = False,
 ) -> tuple[dict[str, p.Tensor], list[p.Instruction]]:
     """Give each group of uses that share data a buffer of its own, at the address that it had.
 
     A loop that fills one tensor 16 times then has 16 buffers, each with a short life. Returns the
-    buffers that replace the named tensors, and the program over them.
+    buffers that replace the named tensors, and the program over them. Tensors that one DMA moves
+    together become one buffer, unless they are taken `in_turn`.
     """
-    uses, views = Uses.of(program)
-    (chosen,) = np.array([view.tensor in names for view in views], bool).nonzero()
+    uses, views = Uses.of(program, names)
+    (chosen,) = (uses.memory < len(names)).nonzero()
+    if in_turn:
+        chosen = chosen[uses.memory[chosen].argsort(kind="stable")]
     uses, views = uses.take(chosen), [views[use] for use in chosen.tolist()]
     olds = [tensors[view.tensor] for view in views]
     addresses = column(olds, "address")
     links = np.concatenate([uses.sharing_data(), _moved_together(program, uses)])
+    if in_turn:
+        links = links[uses.memory[links[:, 0]] == uses.memory[links[:, 1]]]
     groups = Groups.of(links, addresses + uses.low, addresses + uses.high)
     group_of, paddings = groups.of_use.tolist(), defaultdict[int, set[Span]](set)
     for group, old in zip(group_of, olds, strict=True):

@@ -6,7 +6,7 @@ whole. Finishing places the buffers, adds the waits that are lacking, and proves
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain, count
@@ -81,8 +81,9 @@ class Draft:
         """Per tensor, the positions of the steps that use it."""
         users = defaultdict(list)
         for position, step in enumerate(self.program):
-            for name in p.tensors_used([step]):
-                users[name].append(position)
+            for view in step.reads + step.writes if isinstance(step, p.Step) else ():
+                if position not in users[view.tensor][-1:]:
+                    users[view.tensor].append(position)
         return users
 
     def copy_at(self, position: int) -> p.Transfer:
@@ -114,27 +115,31 @@ class Draft:
     def redirect_waits(self, position: int, successor: p.Transfer | None) -> None:
         self._replaced_by[self.copy_at(position).flow] = successor.flow if successor else 0
 
-    def separate(self, name: str) -> None:
-        """Give each group of a tensor's uses that share data a buffer of its own."""
-        if name not in self._separate:
-            positions = self.users[name]
+    def separate(self, names: Iterable[str]) -> None:
+        """Give each group of these tensors' uses that share data a buffer of its own."""
+        if names := [name for name in dict.fromkeys(names) if name not in self._separate]:
+            positions = sorted({position for name in names for position in self.users[name]})
             steps = [self.program[position] for position in positions]
-            buffers, steps = separate_buffers(self.tensors, steps, {name})
+            buffers, steps = separate_buffers(self.tensors, steps, names, in_turn=True)
             self.tensors |= buffers
             self._separate.update(buffers)
             self.users.update({buffer: [] for buffer in buffers})
             for position, step in zip(positions, steps, strict=True):
                 self.program[position] = step
-                for buffer in p.tensors_used([step]) & buffers.keys():
-                    self.users[buffer].append(position)
+                for buffer in p.tensors_used([step]):
+                    if buffer in buffers:
+                        self.users[buffer].append(position)
 
-    def relocate(self, position: int, side: Literal["reads", "writes"]) -> None:
-        """Let a DMA fill its targets earlier, or read its sources later, in bytes that are free."""
-        for view in getattr(self.copy_at(position), side):
-            if self.tensors[view.tensor].space == "ddr":
-                return
-            self.separate(view.tensor)
-        self._unplaced += [view.tensor for view in getattr(self.copy_at(position), side)]
+    def relocate(self, positions: Iterable[int], side: Literal["reads", "writes"]) -> None:
+        """Let DMAs fill their targets earlier, or read their sources later, in free bytes."""
+        in_ddr = p.Load if side == "reads" else p.Store
+        copies = [at for at in positions if not isinstance(self.program[at], in_ddr)]
+
+        def tensors() -> list[str]:
+            return [view.tensor for at in copies for view in getattr(self.program[at], side)]
+
+        self.separate(tensors())
+        self._unplaced += tensors()
 
     def finish(self) -> Kernel:
         """The kernel with the edits. Other steps keep their waits, and buffers their addresses."""

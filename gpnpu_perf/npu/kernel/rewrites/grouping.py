@@ -131,7 +131,7 @@ def _require_one_run(draft: Draft, members: list[p.Transfer]) -> None:
 def _line_up_targets(draft: Draft, positions: list[int]) -> None:
     """Lay the targets end to end. Finishing the draft finds an address for the row."""
     for position in positions:
-        draft.relocate(position, "writes")
+        draft.relocate([position], "writes")
     address = 0
     lined_up: set[str] = set()
     for view in (view for at in positions for view in draft.copy_at(at).writes):
@@ -187,7 +187,7 @@ def _declare_padding_in_targets(draft: Draft, position: int) -> None:
             continue
         if draft.tensors[target.tensor].purpose != "scratch":
             continue
-        draft.separate(target.tensor)
+        draft.separate([target.tensor])
         target = draft.copy_at(position).writes[index]
         tensor = draft.tensors[target.tensor]
         # What another step writes there is data, and must not pass for padding.

@@ -26,6 +26,7 @@ from gpnpu_perf.npu.kernel.placement import (
 )
 from gpnpu_perf.npu.kernel.rewrites.dataflow import Dataflow, connected_groups
 from gpnpu_perf.npu.kernel.rewrites.refusal import OutOfMemory
+from gpnpu_perf.npu.kernel.stream import offsets_of
 from gpnpu_perf.trace.timeline import Array
 
 _Tensors = dict[str, p.Tensor]
@@ -71,22 +72,8 @@ def _between_the_others(
     columns = [(tensor.address, tensor.nbytes, *lives[name]) for name, tensor in tensors.items()]
     address, nbytes, born, dies = np.array(columns, np.int64).reshape(-1, 4).T.copy()
     moving = [[number[name] for name in block] for block in blocks]
-    is_placed = np.ones(len(tensors), bool)
-    is_placed[list(chain(*moving))] = False
-    for block in moving:
-        # An unrolled loop has thousands of buffers, of which few are live together.
-        (near,) = (is_placed & (born <= dies[block].max()) & (dies >= born[block].min())).nonzero()
-        rows, hits = (
-            (born[near] <= dies[block, None]) & (dies[near] >= born[block, None])
-        ).nonzero()
-        member, other, base = np.array(block)[rows], near[hits], address[block].min()
-        # The addresses of the block at which a member would touch a buffer that is live with it.
-        starts = address[other] - (address[member] - base) - nbytes[member] + 1
-        sizes = nbytes[other] + nbytes[member] - 1
-        is_inside = base >= 0 and (address[block] + nbytes[block]).max() <= size
-        if not is_inside or ((starts <= base) & (base < starts + sizes)).any():
-            address[block] += lowest_gap(1, starts, sizes) - base
-        is_placed[block] = True
+    order = np.array(list(chain(*moving)), np.int64)
+    address = first_fit(nbytes, born, dies, order, address, offsets_of(moving), size)
     moved = zip(tensors.values(), address.tolist(), strict=True)
     return {tensor.name: replace(tensor, address=at) for tensor, at in moved}
 

@@ -42,8 +42,7 @@ def issue_earlier(
                 ahead = {other for other, at in places.items() if at <= place}
                 require_sources_ready(draft, position, place, ahead)
                 places[position] = place
-        for position in places:
-            draft.relocate(position, "writes")
+        draft.relocate(places, "writes")
         _move_copies(draft, places)
         return draft.finish()
 
@@ -59,7 +58,7 @@ def issue_later(
         places = _paired(draft, draft.index.steps(copies, p.Transfer, "copy"), to)
         for position, place in places.items():
             _require_targets_unused(draft, position, place)
-            draft.relocate(position, "reads")
+            draft.relocate([position], "reads")
         _move_copies(draft, places)
         return draft.finish()
 
@@ -78,7 +77,7 @@ def preload_chunks(
         places = sorted(draft.index.place(place) for place in listed(at))
         if not places:
             raise RewriteError("`at` is empty. Give a place for each chunk.")
-        draft.relocate(position, "writes")
+        draft.relocate([position], "writes")
         whole = replace(draft.copy_at(position), mode="no_wait")
         for place, edges in zip(places, pairwise(equal_edges(whole, len(places))), strict=True):
             chunk = piece_of(whole, *edges)
@@ -99,33 +98,32 @@ def double_buffer(kernel: Kernel, copies: Selection, *, machine: Machine | None 
     with drafting(kernel, machine, "double-buffer") as draft:
         positions = sorted(draft.index.steps(copies, p.Transfer, "copy"))
         computes = [at for at, step in enumerate(draft.program) if isinstance(step, p.Compute)]
-        places: dict[int, int] = {}
-        writes, stores = [], []
         waits = (step for step in draft.program if isinstance(step, p.Wait))
         awaited = {flow for wait in waits for flow in wait.after}
-        for position in positions:
-            copy, earlier = draft.copy_at(position), bisect_left(computes, position)
-            if isinstance(copy, p.Write):
-                writes += [position] * p.blocks(copy)
-            elif isinstance(copy, p.Store):
-                stores += [position] * (copy.flow in awaited)
-            elif earlier:
-                place = _earliest_place(draft, position, computes[earlier - 1], places)
-                if place == computes[earlier - 1]:
-                    places[position] = place
-                    draft.relocate(position, "writes")
+        chosen = [(at, draft.copy_at(at)) for at in positions]
+        writes = [at for at, copy in chosen if isinstance(copy, p.Write) and p.blocks(copy)]
+        stores = [at for at, copy in chosen if isinstance(copy, p.Store) and copy.flow in awaited]
+        places: dict[int, int] = {}
+        for kind in (p.Load, p.Read):  # a read can follow a load that has moved
+            moving = []
+            for position, copy in chosen:
+                if isinstance(copy, kind) and (earlier := bisect_left(computes, position)):
+                    place = computes[earlier - 1]
+                    if _earliest_place(draft, position, place, places) == place:
+                        places[position] = place
+                        moving.append(position)
+            draft.relocate(moving, "writes")
         if not (places or writes or stores[1:]):
             raise RewriteError(
                 "none of those copies can move past a compute step. Select the loads that "
                 "fill their sources too."
             )
-        for position in writes + stores:
-            draft.relocate(position, "reads")
+        draft.relocate(writes + stores, "reads")
         # Each wait is now for the store before. The last stays, so the kernel ends as it did.
         for position, before in zip(stores[:-1], [None, *map(draft.copy_at, stores)], strict=False):
             draft.redirect_waits(position, before)
         _release_writes(draft, writes)
-        _move_copies(draft, places)
+        _move_copies(draft, dict(sorted(places.items())))
         return draft.finish()
 
 
