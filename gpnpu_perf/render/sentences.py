@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpnpu_perf.analysis.job import Stragglers
+from gpnpu_perf.analysis.job import Stragglers, run_of
 from gpnpu_perf.analysis.replay.finding import Finding
 from gpnpu_perf.analysis.summary import Record, Summary, device_stretch
 from gpnpu_perf.common.errors import listed
@@ -20,6 +20,7 @@ IDLE_CAUSES = {
     "graph_capture": "graph capture",
     "profiler": "in the profiler",
 }
+_LONG_WAIT = 0.25  # of a rank's run
 _PARTS = {
     "off_chip_transfer": "off-chip transfer",
     "on_chip_transfer": "on-chip transfer",
@@ -79,6 +80,11 @@ def straggler_sentence(summary: Summary, findings: Sequence[Finding] | None) -> 
     if found.excess_of:
         does = "computes" if found.excess_of == "compute" else "is idle"
         text += f" It {does} {time_text(found.excess, rank['unit'])} longer than the median rank."
+    # A breakdown counts this time under collectives, where it looks like a slow network.
+    waiter = max(summary.ranks, key=lambda each: each["waiting_for_others"] or 0)
+    if (waiting := waiter["waiting_for_others"] or 0) >= _LONG_WAIT * run_of(waiter):
+        time = time_text(waiting, waiter["unit"])
+        text += f" Rank {waiter['rank']} spends {time} of its collectives waiting for later ranks."
     return text
 
 

@@ -6,11 +6,12 @@ from gpnpu_perf.analysis.summary import Summary
 from gpnpu_perf.render.sentences import straggler_sentence
 
 
-def sentence(late, **of_late_ones):
+def sentence(late, waiting=1_000, **of_late_ones):
     """`late` has how often some of 64 ranks are last."""
     usual = {"unit": "ns", "compute": 90_000, "exposed": 5_000, "idle": 5_000}
     ranks = [
         usual
+        | {"waiting_for_others": waiting // (1 + rank)}
         | {"rank": rank, "times_last": late.get(rank, 0), "caused_wait": 100 * late.get(rank, 0)}
         | (of_late_ones if rank in late else {})
         for rank in range(64)
@@ -30,6 +31,12 @@ def test_one_straggler_is_compared_with_the_median_rank(times, ending):
     text = sentence({9: 90, 3: 10}, **times)
     assert text.startswith("Rank 9 is the straggler: last of 64 at 90 of 100 collectives.")
     assert text.endswith(ending)
+
+
+def test_a_long_wait_is_told_apart_from_the_transfers():
+    assert sentence({9: 90}, waiting=40_000).endswith(
+        "Rank 0 spends 40.00 µs of its collectives waiting for later ranks."
+    )
 
 
 def test_a_slow_host_is_named_whole():
