@@ -13,8 +13,8 @@ from gpnpu_perf.npu.kernel import rewrites
 from gpnpu_perf.npu.optimize.bottlenecks import Bottleneck, Call, Change
 from gpnpu_perf.npu.optimize.bottlenecks.bottleneck import Kind, stalls_by_holder, total
 from gpnpu_perf.npu.optimize.bottlenecks.waste import factors_with, holding, is_one_tile
-from gpnpu_perf.npu.optimize.search import LEAST_SHARE, Budget, Improvement, Step, applied
-from gpnpu_perf.npu.optimize.simulated import Repeated, Simulated, Stall
+from gpnpu_perf.npu.optimize.search import Budget, Improvement, Step, applied
+from gpnpu_perf.npu.optimize.simulated import LEAST_SHARE, Repeated, Simulated, Stall
 from gpnpu_perf.trace.graph.in_order import WaitKind
 
 _NEAR_THE_FLOOR = 1.02  # no other order of the steps is worth trying

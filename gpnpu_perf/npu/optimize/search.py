@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.common.progress import progress
 from gpnpu_perf.npu.kernel.rewrites import RewriteError
+from gpnpu_perf.npu.kernel.rewrites.draft import proofs_put_off
 from gpnpu_perf.npu.optimize.bottlenecks import Bottleneck, Change, bottlenecks_in
 from gpnpu_perf.npu.optimize.bottlenecks.bottleneck import Kind
 from gpnpu_perf.npu.optimize.simulated import Simulated
@@ -14,7 +15,6 @@ from gpnpu_perf.npu.optimize.simulated import Simulated
 _STEPS_REWRITTEN = 400_000  # by a search with the default budget: some seconds' worth
 _FEWEST_TRIALS, _MOST_TRIALS = 8, 400
 _STEPS_FOR_ADVICE, _FEWEST_FOR_ADVICE = 50_000, 2  # one local change, and one plan
-LEAST_SHARE = 0.0005  # of the run: a change that saves less is not reported
 _GOOD_ENOUGH = 0.9  # of what a bottleneck could save: no other change is tried for it
 _FIRST_PROBE = 64
 MOST_SETUP_CYCLES = 1 << 20
@@ -114,7 +114,7 @@ class Search:
         considers: Callable[[Simulated, Bottleneck], bool] = lambda _, __: True,
     ) -> None:
         self.now, self._budget, self._allows, self._considers = start, budget, allows, considers
-        self._least = max(int(start.cycles * LEAST_SHARE), 1)
+        self._least = start.least_saving
         # What each bottleneck saved when it was tried: on this kernel, and on earlier ones.
         self._saved: dict[Hashable, int] = {}
         self._saved_before: dict[Hashable, int] = {}
@@ -184,10 +184,14 @@ class Search:
         for change in filter(self._allows, bottleneck.changes):
             if not self._budget.spend():
                 break
-            if (after := applied(change, self.now)) is None:
+            with proofs_put_off() as proofs:
+                after = applied(change, self.now)
+            if after is None:
                 continue
             tried = Improvement(bottleneck.kind, change, self.now, after, bottleneck)
             if tried.saving > 0 and _beats(tried, best):
+                if not all(proof().ok for proof in proofs):
+                    continue
                 best = tried
                 is_good_enough = tried.saving >= _GOOD_ENOUGH * bottleneck.bound
             # A change that adds copies is followed by ones that add fewer, and may do as well.

@@ -1,7 +1,7 @@
 """A simulated kernel, with what the search asks of it: who waits, and where there is room."""
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy as shallow_copy
 from dataclasses import dataclass, field
@@ -26,7 +26,8 @@ from gpnpu_perf.npu.sim.tracing import timeline_of
 from gpnpu_perf.trace.graph.in_order import FETCH, WORK, WaitKind
 from gpnpu_perf.trace.timeline import Timeline
 
-_OUTBOUND: dict[type, type] = {p.Load: p.Store, p.Read: p.Write}
+LEAST_SHARE = 0.0005  # of the run: a change that saves less is not reported
+_OUTBOUND: dict[type, type[p.Transfer]] = {p.Load: p.Store, p.Read: p.Write}
 
 
 @dataclass
@@ -96,6 +97,11 @@ class Simulated:
         Each transfer's time is rounded up to a cycle, so a copy counts as one to even that out.
         """
         return self.cycles + self.copies, len(self.positions_of(p.Transfer))
+
+    @cached_property
+    def least_saving(self) -> int:
+        """A shorter wait is not worth a look."""
+        return max(int(self.cycles * LEAST_SHARE), 1)
 
     @property
     def ddr_bytes(self) -> int:
@@ -300,6 +306,11 @@ def _one_or_list(selectors: list[Selector]) -> Selection:
 
 def repeated_bytes(program: Sequence[p.Instruction], kind: type[p.Transfer]) -> list[Repeated]:
     """Per name of a load or a read that repeats any bytes, as `traffic` counts. Most first."""
+    outbound = _OUTBOUND[kind]
+    sources = Counter(view.tensor for one in program if type(one) is kind for view in one.reads)
+    sent = (view.tensor for one in program if type(one) is outbound for view in one.writes)
+    if max(sources.values(), default=0) < 2 and sources.keys().isdisjoint(sent):
+        return []
     last_copy: defaultdict[str, RangeMap[int | None]] = defaultdict(RangeMap)  # of each byte
     found: dict[str, Repeated] = {}
     for position, step in enumerate(program):
@@ -318,7 +329,7 @@ def repeated_bytes(program: Sequence[p.Instruction], kind: type[p.Transfer]) -> 
             if own.again + own.back > before:
                 own.copies.append(position)
         elif isinstance(step, p.Transfer) and p.ROUTES[type(step)][1] == p.ROUTES[kind][0]:
-            sender = position if isinstance(step, _OUTBOUND[kind]) else None
+            sender = position if isinstance(step, outbound) else None
             for view in step.writes:
                 last_copy[view.tensor].assign(*p.span_of(view), sender)
     return sorted(

@@ -1,10 +1,14 @@
 import re
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import gpnpu_perf as g
+from gpnpu_perf.npu.kernel.check import Difference
+from gpnpu_perf.npu.optimize.search import Budget, Search
+from gpnpu_perf.npu.optimize.simulated import Simulated
 from tests.support.executor import execute
 from tests.support.random_kernels import random_kernel, random_machine
 
@@ -110,3 +114,18 @@ def test_the_tuner_knows_no_model():
     sources = (Path(g.__file__).parent / "npu" / "optimize").rglob("*.py")
     known = re.compile(r"mobilenet|kernel\.library|region: \d|\bfc\b", re.IGNORECASE)
     assert [path.name for path in sources if known.search(path.read_text())] == []
+
+
+def test_a_faster_change_whose_proof_fails_is_not_kept(monkeypatch):
+    def search():
+        start = Simulated(random_kernel(0), random_machine(0))
+        return Search(start, Budget(start, 10)).run()
+
+    assert search()
+    failure = [Difference("output", "The output differs.")]
+    monkeypatch.setattr(
+        import_module("gpnpu_perf.npu.kernel.check"), "differences", lambda *_: failure
+    )
+    assert not search()
+    with pytest.raises(g.GpnpuError, match="The output differs"):
+        g.rewrites.double_buffer(g.load_kernel(EXAMPLES / "tiled_filter.py"), "*")

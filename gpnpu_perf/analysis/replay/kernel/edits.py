@@ -102,8 +102,9 @@ class Editor:
 
     def _position(self, given: Selector, words: tuple[str, ...]) -> int | None:
         recorded, match = self._rebuilt.recorded, _NUMBERED.fullmatch(str(given))
-        is_region = isinstance(given, str) and p.Enter(given) in self._run.program
-        if not match or given in recorded.names or is_region:
+        if not match or given in recorded.names:
+            return None
+        if isinstance(given, str) and p.Enter(given) in self._rebuilt.kernel.program:
             return None
         word, number = (match[1] or "step").strip(), int(match[2].replace(",", ""))
         if word not in words:
@@ -126,7 +127,8 @@ def with_sources(kernel: Kernel, source_at: Callable[[int, str], str]) -> Kernel
     for position, step in enumerate(program):
         if isinstance(step, p.Step) and (source := source_at(position, step.source)) != step.source:
             program[position] = replace(step, source=source)
-    return dataclasses.replace(kernel, program=tuple(program))
+    changed = tuple(program)
+    return kernel if changed == kernel.program else dataclasses.replace(kernel, program=changed)
 
 
 # No rewrite makes these two edits, since they change the work. They ask what it costs.

@@ -6,9 +6,10 @@ whole. Finishing places the buffers, adds the waits that are lacking, and proves
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from contextvars import ContextVar
+from functools import cached_property, partial
 from itertools import chain, count
 from typing import Literal, TypeVar, cast
 
@@ -17,7 +18,7 @@ from msgspec.structs import replace
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.machine import Machine, load_machine
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.check import check
+from gpnpu_perf.npu.kernel.check import CheckResult, check
 from gpnpu_perf.npu.kernel.check.findings import once_per_kernel
 from gpnpu_perf.npu.kernel.model import Kernel
 from gpnpu_perf.npu.kernel.rewrites.dataflow import Dataflow, separate_buffers, separated
@@ -28,6 +29,22 @@ from gpnpu_perf.npu.kernel.rewrites.waits import with_stale_waits_renewed, witho
 from gpnpu_perf.npu.kernel.unroll import UNISSUED, unrolled_program
 
 T = TypeVar("T", bound=p.Transfer)
+_Proofs = list[Callable[[], CheckResult]]
+_put_off: ContextVar[_Proofs | None] = ContextVar("put_off", default=None)
+
+
+@contextmanager
+def proofs_put_off() -> Iterator[_Proofs]:
+    """Rewrites then refuse only hazards. Whoever keeps their result must run these proofs.
+
+    A search drops most results, once it has seen that they are no faster.
+    """
+    proofs: _Proofs = []
+    token = _put_off.set(proofs)
+    try:
+        yield proofs
+    finally:
+        _put_off.reset(token)
 
 
 @contextmanager
@@ -182,7 +199,10 @@ class Draft:
 
     def _proved(self, tensors: dict[str, p.Tensor], program: list[p.Instruction]) -> Kernel:
         kernel = self._ordered(tensors, program)
-        result = check(kernel, self.machine, against=self._original)
+        proof = partial(check, kernel, self.machine, against=self._original)
+        if (later := _put_off.get()) is not None:
+            later.append(proof)
+        result = proof() if later is None else check(kernel, self.machine)
         if not result.ok:
             problem = (result.hazards or result.differences)[0].message
             raise RewriteError(f"the output would change. {problem} Choose another place or copy.")

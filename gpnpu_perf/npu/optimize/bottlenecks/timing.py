@@ -46,8 +46,10 @@ def late_loads(now: Simulated) -> Iterator[Bottleneck]:
         idle_before.append(idle_before[-1] + opening.room)
     for chain in _chains(now, p.Load):
         stalls = [stall for load in chain for stall in waits.get(load, ())]
+        if total(stalls) < now.least_saving:
+            continue
         count = bisect_left(openings, now.start[chain[0]], key=lambda opening: opening.begin)
-        if stalls and (idle := idle_before[count]):
+        if idle := idle_before[count]:
             worst = max(chain, key=lambda load: total(waits.get(load, ())))
             others = len({stall.holder for stall in stalls}) - 1
             evidence = (
@@ -223,7 +225,8 @@ def _reorderings(
 def exposed_reads(now: Simulated) -> Iterator[Bottleneck]:
     """Reads that hold the core, though they could run under its compute steps."""
     for read, stalls in stalls_by_holder(now, p.Read).items():
-        if stalls := [stall for stall in stalls if stall.kind == WaitKind.DEPENDENCY]:
+        stalls = [stall for stall in stalls if stall.kind == WaitKind.DEPENDENCY]
+        if total(stalls) >= now.least_saving:
             source = now.producer(read)
             # Issued before its source has arrived, it would only block its queue.
             if (head_start := now.start[read] - now.end[source]) > 0 and source >= 0:
@@ -264,7 +267,7 @@ def exposed_tails(now: Simulated) -> Iterator[Bottleneck]:
     """Results that leave in one piece, after the work."""
     computes, chain_of = now.positions_of(p.Compute), _chain_of_each(now)
     for store, stalls in stalls_by_holder(now, p.Store).items():
-        if not computes or stalls[-1].step < computes[-1]:
+        if not computes or stalls[-1].step < computes[-1] or total(stalls) < now.least_saving:
             continue
         evidence = f"The run waits {total(stalls):,} cycles for {quoted(now, [store])} to leave."
         # Its chain can start no sooner than the first of its bytes exists.
@@ -335,6 +338,8 @@ def whole_copies(now: Simulated) -> Iterator[Bottleneck]:
     waits, chain_of = stalls_by_holder(now, p.Load, p.Read, p.Write), _chain_of_each(now)
     ending = (at for at in waits if _is_small(now, now.end[chain_of[at][-1]] - now.end[at], at))
     for copy in sorted(ending, key=lambda at: -total(waits[at]))[:_LONGEST_EXAMINED]:
+        if total(waits[copy]) < now.least_saving:
+            break
         uses = list(now.consumers(copy))
         if not uses:
             continue

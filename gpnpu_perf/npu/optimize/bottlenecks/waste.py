@@ -150,6 +150,8 @@ def instruction_holes(now: Simulated) -> Iterator[Bottleneck]:
 
 
 def padding(now: Simulated) -> Iterator[Bottleneck]:
+    if not any(tensor.padding for tensor in now.kernel.tensors):
+        return
     padded = {at: size for at in now.critical(p.Transfer) if (size := _padding_bytes(now, at))}
     waits = stalls_by_holder(now, p.Transfer)
     cycles = sum(now.length(at) * size // now.copy_at(at).nbytes for at, size in padded.items())
