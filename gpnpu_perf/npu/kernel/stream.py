@@ -36,6 +36,8 @@ class Stream:
 
     @staticmethod
     def of(program: Sequence[p.Instruction]) -> "Stream":
+        if p.Loop not in set(map(type, program)):
+            return Stream(list(program), *_straight(0, len(program), 0))
         instructions: list[p.Instruction] = []
         return Stream(instructions, *_flatten(program, instructions, _depth(program)))
 
@@ -107,10 +109,10 @@ class Stream:
     @cached_property
     def waits_by_bytes(self) -> Array:
         """Rows of a step and a DMA that its `after_fills` or `after_uses` stand for."""
+        if not any(map(p.waits_by_bytes, self.instructions)):
+            return np.zeros((0, 2), np.int64)
         steps = [(n, one) for n, one in enumerate(self.instructions) if isinstance(one, p.Step)]
         names = {view.tensor for _, one in steps for view in one.after_fills + one.after_uses}
-        if not names:
-            return np.zeros((0, 2), np.int64)
         tensors, rows, views = {name: number for number, name in enumerate(names)}, [], []
         for number, one in steps:
             reading = () if p.blocks(one) or p.is_no_wait(one) else one.reads
@@ -150,9 +152,9 @@ class Stream:
 
     @cached_property
     def _types(self) -> tuple[list[type], Array]:
-        codes: dict[type, int] = {}
-        written = [codes.setdefault(type(step), len(codes)) for step in self.instructions]
-        return list(codes), np.array(written, np.int8)[self.order]
+        types = list(map(type, self.instructions))
+        codes = {kind: code for code, kind in enumerate(dict.fromkeys(types))}
+        return list(codes), np.fromiter(map(codes.__getitem__, types), np.int8)[self.order]
 
 
 def offsets_of(groups: Iterable[Sized]) -> Array:

@@ -32,21 +32,25 @@ def unrolled_program(kernel: Kernel) -> list[Instruction]:
         for waiting, awaited in (kernel.stream.waits_by_bytes + 1).tolist():
             by_bytes[waiting].append(awaited)
     for flow, step in enumerate(expand(kernel.program), 1):
-        if isinstance(step, Step) and step.after:
-            after = tuple(renamed.get(awaited, UNISSUED) for awaited in step.after if awaited)
-            step = replace(step, after=after)
-        if isinstance(step, Step) and (step.after_fills or step.after_uses):
-            after = tuple(sorted({*step.after, *by_bytes[flow]}))
-            step = replace(step, after=after, after_fills=(), after_uses=())
-        if isinstance(step, Transfer):
-            renamed[step.flow] = flow
-            step = replace(step, flow=flow)
+        if isinstance(step, Step):
+            after = step.after and tuple([renamed.get(one, UNISSUED) for one in step.after if one])
+            if step.after_fills or step.after_uses:
+                after = tuple(sorted({*after, *by_bytes[flow]}))
+                step = replace(step, after_fills=(), after_uses=())
+            if isinstance(step, Transfer):
+                renamed[step.flow] = flow
+                step = replace(step, after=after, flow=flow)
+            elif after != step.after:
+                step = replace(step, after=after)
         program.append(step)
     return program
 
 
 def expand(block: Sequence[Instruction], indices: tuple[int, ...] = ()) -> Iterator[Instruction]:
     """Every instruction that runs, in order, with each view where its iteration puts it."""
+    if not indices and Loop not in set(map(type, block)):
+        yield from block
+        return
     for instruction in block:
         if isinstance(instruction, Loop):
             for index in range(instruction.count):

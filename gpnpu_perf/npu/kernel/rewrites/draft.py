@@ -68,6 +68,16 @@ def _dataflow_of(kernel: Kernel) -> Dataflow:
     return separated(Dataflow(kernel.tensor_named, program, range(len(program))))
 
 
+def _users(numbered: Iterable[tuple[int, p.Instruction]]) -> dict[str, list[int]]:
+    users: dict[str, list[int]] = defaultdict(list)
+    for position, step in numbered:
+        for view in step.reads + step.writes if isinstance(step, p.Step) else ():
+            found = users[view.tensor]
+            if not found or found[-1] != position:
+                found.append(position)
+    return users
+
+
 class Draft:
     """Positions stay those of the unrolled kernel, since edits take effect only at the end."""
 
@@ -96,12 +106,7 @@ class Draft:
     @cached_property
     def users(self) -> dict[str, list[int]]:
         """Per tensor, the positions of the steps that use it."""
-        users = defaultdict(list)
-        for position, step in enumerate(self.program):
-            for view in step.reads + step.writes if isinstance(step, p.Step) else ():
-                if position not in users[view.tensor][-1:]:
-                    users[view.tensor].append(position)
-        return users
+        return _users(enumerate(self.program))
 
     def copy_at(self, position: int) -> p.Transfer:
         copy = self.program[position]
@@ -140,12 +145,10 @@ class Draft:
             buffers, steps = separate_buffers(self.tensors, steps, names, in_turn=True)
             self.tensors |= buffers
             self._separate.update(buffers)
-            self.users.update({buffer: [] for buffer in buffers})
             for position, step in zip(positions, steps, strict=True):
                 self.program[position] = step
-                for buffer in p.tensors_used([step]):
-                    if buffer in buffers:
-                        self.users[buffer].append(position)
+            users = _users(zip(positions, steps, strict=True))
+            self.users.update({buffer: users[buffer] for buffer in buffers})
 
     def relocate(self, positions: Iterable[int], side: Literal["reads", "writes"]) -> None:
         """Let DMAs fill their targets earlier, or read their sources later, in free bytes."""

@@ -74,8 +74,8 @@ def _between_the_others(
     moving = [[number[name] for name in block] for block in blocks]
     order = np.array(list(chain(*moving)), np.int64)
     address = first_fit(nbytes, born, dies, order, address, offsets_of(moving), size)
-    moved = zip(tensors.values(), address.tolist(), strict=True)
-    return {tensor.name: replace(tensor, address=at) for tensor, at in moved}
+    placed = zip(tensors.values(), address.tolist(), strict=True)
+    return tensors | {t.name: replace(t, address=at) for t, at in placed if at != t.address}
 
 
 def _end(tensors: _Tensors) -> int:
