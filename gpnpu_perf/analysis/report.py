@@ -1,7 +1,7 @@
 """What the page and the UI say about one trace: its reports, advice and critical path."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import saved_query
 from gpnpu_perf.sql.tables.window import WHOLE, Part
 from gpnpu_perf.trace.capture.graph import is_capture
-from gpnpu_perf.trace.timeline import Timeline
+from gpnpu_perf.trace.timeline import Role, Slices, Timeline
 
 _MOST_REGIONS = 7
 _ONE_OFF = ("warm_up", "slow_host_op")  # findings that a steady step may not have
@@ -132,24 +132,38 @@ def _region_floors(session: Session, overview: Overview) -> dict[str, Record]:
 def _places(
     findings: Sequence[Finding], timeline: Timeline, step_starts: Sequence[int], span: Span
 ) -> dict[int, Span]:
-    """A finding lies where it is at its worst. If that is in another step, it is shown at the
-    same point of the typical step: on the slice of that name that is nearest to it."""
-    slices, places = timeline.slices, {}
-    in_span = np.flatnonzero((slices.start < span.end) & (slices.end > span.start))
+    """A finding lies where it is at its worst, or else at the same point of the typical step."""
+    places = {}
     for rank, finding in enumerate(findings, 1):
-        start, end = finding.start_time, finding.end_time
+        worst = Span(finding.start_time, finding.end_time)
         is_one_off = finding.kind in _ONE_OFF and (finding.step_share or 0) < LEAST_SHARE
-        if start < span.end and end > span.start:
-            places[rank] = Span(start, end)
+        if worst.start < span.end and worst.end > span.start:
+            places[rank] = worst
         elif step_starts and finding.kind == "launch_bound":  # which is about all of a step
             places[rank] = span
         elif step_starts and not is_one_off:
-            point = span.start + start - step_starts[max(bisect_right(step_starts, start) - 1, 0)]
-            names = slices.name[(slices.start == start) & (slices.end == end)]
-            if len(rows := in_span[np.isin(slices.name[in_span], names)]):
-                row = rows[np.argmin(np.abs(slices.start[rows] - point))]
-                places[rank] = Span(int(slices.start[row]), int(slices.end[row]))
+            its_step = step_starts[max(bisect_left(step_starts, worst.end) - 1, 0)]
+            if place := _same_point(timeline.slices, worst, span.start - its_step, span):
+                places[rank] = place
     return places
+
+
+def _same_point(slices: Slices, worst: Span, shift: float, span: Span) -> Span | None:
+    """The nearest slice of the same name, or for a gap, the gap before the slice that ends it."""
+    in_span = (slices.start < span.end) & (slices.end > span.start)
+    is_work = (slices.core >= 0) & (slices.role != Role.REGION)
+    is_it = (slices.start == worst.start) & (slices.end == worst.end)
+    names = slices.name[is_it if is_it.any() else is_work & (slices.start == worst.end)]
+    if not len(rows := np.flatnonzero(in_span & np.isin(slices.name, names))):
+        return None
+    edges = slices.end if is_it.any() else slices.start
+    row = rows[np.argmin(np.abs(edges[rows] - (worst.end + shift)))]
+    start, end = int(slices.start[row]), int(slices.end[row])
+    if is_it.any():
+        return Span(start, end)
+    before = is_work & (slices.core == slices.core[row]) & (slices.start < start)
+    since = int(slices.end[before].max(initial=int(span.start)))
+    return Span(since, start) if since < start else None
 
 
 def findings_if_any(timeline: Timeline, part: Part = WHOLE) -> Advice:

@@ -37,7 +37,6 @@ from gpnpu_perf.store.reading import Stored
 from gpnpu_perf.trace.timeline import Timeline
 
 _LISTING = "traces.parquet"
-_TABLES = (*layout.TABLES, sketches.TABLE)
 _LOCK, _DRAFTS = ".lock", ".drafts"
 # Larger segments are quicker to scan, and slower to rewrite when one of their traces goes.
 MOST_TRACES, MOST_SLICES = 32, 400_000
@@ -140,20 +139,24 @@ class Writer:
         return layout.file_of(self.drafts, layout.HEADER, segment.name).exists()
 
     def _place(self, segments: Sequence[Segment]) -> None:
-        for table in _TABLES:
+        for table in tables_on_disk():
             for segment in segments:
                 target = layout.file_of(self.folder, table, segment.name)
                 target.parent.mkdir(exist_ok=True)
                 layout.file_of(self.drafts, table, segment.name).replace(target)
-        for table in _TABLES if segments else ():
+        for table in tables_on_disk() if segments else ():
             _sync(layout.file_of(self.folder, table, "").parent)
 
     def _delete_all_but(self, listed: Collection[str]) -> None:
-        ours = {layout.file_of(self.folder, table, "").parent for table in _TABLES}
+        ours = {layout.file_of(self.folder, table, "").parent for table in tables_on_disk()}
         for path in self.folder.glob(f"*/{'[0-9]' * 6}*-{'[0-9a-f]' * 8}.parquet"):
             if path.parent in ours and path.stem not in listed:
                 with suppress(OSError):
                     path.unlink()
+
+
+def tables_on_disk() -> tuple[str, ...]:
+    return (*layout.TABLES, sketches.TABLE)
 
 
 class _Drafts(Stored):

@@ -13,7 +13,7 @@ import sys
 import gpnpu_perf.inputs.store
 import gpnpu_perf.sql.duck.engine  # noqa: F401
 from gpnpu_perf.cli.app import run
-from gpnpu_perf.store.layout import TABLES
+from gpnpu_perf.store.writer import tables_on_disk
 
 
 def kill_at(call, count):
@@ -41,7 +41,8 @@ def attempt(name, sabotage, *arguments):
 
 if __name__ == "__main__":
     # The renames are: index and listing, the segments' files, and index and listing again.
-    for count in (2, 3, len(TABLES) + 3, 2 * len(TABLES) + 3, 2 * len(TABLES) + 4):
+    files = len(tables_on_disk())
+    for count in (2, 3, files + 3, 2 * files + 3, 2 * files + 4):
         attempt("killed", kill_at, "replace", count)
     attempt("killed", kill_at, "fsync", 8)
     attempt("killed", kill_at, "unlink", 5)

@@ -87,9 +87,9 @@ class DuckDbEngine:
             self._catch_up()
             try:
                 with self._explained(""):
-                    prepared = self._prepare(sql, window, at_hand)
                     for name, frame in frames.items():
                         self.connection.register(name, frame)
+                    prepared = self._prepare(sql, window, at_hand)
                 with self._explained(prepared, sql):
                     return self._interruptibly(prepared, sql)
             except GpnpuError:
@@ -145,12 +145,8 @@ class DuckDbEngine:
         if "traces" in plan.names:
             self.connection.register("traces", self._traces.traces_table())
         for name, body in plan.definitions.items():
-            # A view that is bound as it is made is bound again by each view that stands on it.
-            view = f"VIEW {name} WITH (DEFER_BINDING) AS\n{body}"
             if self._defined.get(name) != body:
-                made = f"MACRO {name}{body}" if name in functions else view
-                self.connection.execute(f"CREATE OR REPLACE TEMP {made}")
-                self._defined[name] = body
+                self._define(name, body)
         if not all(map(tokens.is_query, statements(sql))):
             self._defined.clear()  # the text may drop or replace ours, or roll them back
         if "extract_arg" not in plan.names:
@@ -159,6 +155,17 @@ class DuckDbEngine:
         for macro, value in _ARG_VALUES.items():
             self.connection.execute(_ARG_MACRO.format(macro=macro, value=value))
         return text.rewrite_extract_arg(plan.sql, self._typed_call)
+
+    def _define(self, name: str, body: str) -> None:
+        if name == planner.WINDOW:  # as a view, each table that it limits would search for it anew
+            self._interruptibly(f"CREATE OR REPLACE TEMP TABLE {name} AS\n{body}", "CREATE")
+        elif name in builtins.FUNCTIONS:
+            self.connection.execute(f"CREATE OR REPLACE TEMP MACRO {name}{body}")
+        else:
+            # A view that is bound as it is made is bound again by each view that stands on it.
+            view = f"VIEW {name} WITH (DEFER_BINDING) AS\n{body}"
+            self.connection.execute(f"CREATE OR REPLACE TEMP {view}")
+        self._defined[name] = body
 
     def close(self) -> None:
         self.connection.close()
@@ -197,6 +204,7 @@ class DuckDbEngine:
         before, self._state = self._state, self._traces.refresh()
         if self._state != before:
             self._tables = self._traces.tables()
+            self._defined.pop(planner.WINDOW, None)
         return self._state != before
 
     @contextmanager

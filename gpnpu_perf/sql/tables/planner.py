@@ -29,6 +29,7 @@ from gpnpu_perf.sql.tables import schema
 from gpnpu_perf.sql.tables.schema import Wanted
 
 FOLDER = Path(__file__).parent / "views"
+WINDOW = "_gpnpu_window"  # a row for each core in the part, with its start and end
 # These reach columns without naming them. `#` is DuckDB's reference by position.
 _IMPLICIT = {"describe", "summarize", "show", "copy", "columns", "pivot", "unpivot", "natural", "#"}
 _AFTER_ALL_COLUMNS = {
@@ -186,7 +187,7 @@ def _windowed(window: str | None, columns: Wanted) -> dict[str, str]:
         f"coalesce(CAST({end} - {start} AS DOUBLE) / nullif(end_time - start_time, 0), 1) AS inside"
     )
     return {
-        "_gpnpu_window": window,
+        WINDOW: window,
         "_window_machine": _within("machine", [*clipped, *of_machine]),
         "_window_slice": _within("slice", [*of_slice[:6], *clipped, *of_slice[6:], inside]),
         "_window_touching": _within(

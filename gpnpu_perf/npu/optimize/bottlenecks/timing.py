@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 
+from gpnpu_perf.common.errors import listed
 from gpnpu_perf.npu.kernel import program as p
 from gpnpu_perf.npu.kernel.check.findings import once_per_kernel
 from gpnpu_perf.npu.kernel.rewrites import (
@@ -316,7 +317,7 @@ def _double_buffers(now: Simulated, copies: list[int]) -> Iterator[Change]:
                 largest = max(map(now.copy_at, by_name[name]), key=lambda copy: copy.nbytes)
                 space: p.Space = "ocm" if isinstance(largest, p.Load | p.Store) else "lrm"
                 holds[space] = holds.get(space, 0) + largest.nbytes
-            words = f"Double-buffer {', '.join(map(repr, names))}."
+            words = f"Double-buffer {listed(map(repr, names))}."
             yield Change(words, [Call(double_buffer, names if names[1:] else own)], holds)
 
 
