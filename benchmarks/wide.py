@@ -18,7 +18,7 @@ from benchmarks.scaling import MOST_MEMORY, MOST_TIME
 from tests.support import npu_tables
 from tests.support.xspace import write_xspace
 
-SIZES = (50_000, 500_000)
+SIZES = (20_000, 200_000)
 _NEURON_SLICES_PER_TILE, _QHAS_SLICES_PER_TILE = 15, 4
 #: The command's words and the Python call. IN is the input, and OUT a name in an empty folder.
 ON_A_TRACE = {

@@ -35,9 +35,24 @@ CREATE PERFETTO MACRO gpnpu_busy_by_region() RETURNS TableOrSubquery AS (
   _regions AS MATERIALIZED (
     SELECT core_id, kind, region, start_time, end_time FROM gpnpu_span, _kinds WHERE position >= 0
   ),
+  -- Where those are few, time is cut into about 4,000 buckets. If no region begins or ends in a bucket,
+  -- the stretches inside it count as one, which leaves few to sort.
+  _scales AS MATERIALIZED (
+    SELECT core_id, CAST(ceil(log2(2 + (max(end_time) - min(start_time)) / 4e3)) AS INT) AS _scale
+    FROM _regions GROUP BY core_id HAVING count(*) < 3500
+  ),
+  _edges AS (
+    SELECT core_id, start_time >> _scale AS _bucket, 1 AS _has_edge FROM _regions JOIN _scales USING (core_id)
+    UNION SELECT core_id, end_time >> _scale, 1 FROM _regions JOIN _scales USING (core_id)
+  ),
   _busy AS (
-    SELECT core_id, kind, start_time, end_time FROM gpnpu_busy
-    WHERE core_id IN (SELECT core_id FROM _regions)
+    SELECT core_id, kind, min(start_time) AS start_time,
+      min(start_time) + CAST(sum(end_time - start_time) AS BIGINT) AS end_time
+    FROM (SELECT *, start_time >> _scale AS _bucket FROM gpnpu_busy JOIN _scales USING (core_id)) AS _placed
+    LEFT JOIN _edges USING (core_id, _bucket)
+    GROUP BY core_id, kind, _bucket, CASE WHEN _has_edge = 1 OR end_time >> _scale <> _bucket THEN start_time END
+    UNION ALL SELECT core_id, kind, start_time, end_time FROM gpnpu_busy
+    WHERE core_id IN (SELECT core_id FROM _regions EXCEPT SELECT core_id FROM _scales)
   )
   SELECT core_id, region, kind, covered
   FROM gpnpu_covered_by_disjoint!(_regions, region, _busy, (core_id, kind)) AS _in_regions
