@@ -16,7 +16,7 @@ from gpnpu_perf.analysis.replay.finding import LEAST_SHARE, MOST_FINDINGS, Advic
 from gpnpu_perf.analysis.replay.path_lane import with_path_lane
 from gpnpu_perf.analysis.sessions import session_over
 from gpnpu_perf.analysis.summary import FURTHER, Record, has_values, suitable_reports
-from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.errors import GpnpuError, notify
 from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import saved_query
 from gpnpu_perf.sql.tables.window import WHOLE, Part
@@ -24,6 +24,7 @@ from gpnpu_perf.trace.capture.graph import is_capture
 from gpnpu_perf.trace.timeline import Role, Slices, Timeline
 
 _MOST_REGIONS = 7
+_MOST_SLICES_ADVISED = 500_000  # of a kernel, which is rewritten and proved for each change
 _ONE_OFF = ("warm_up", "slow_host_op")  # findings that a steady step may not have
 _PATH = "critical_path"
 _STEP_STARTS = "SELECT device_start FROM gpnpu_step WHERE kernels > 0 ORDER BY device_start"
@@ -168,6 +169,14 @@ def _same_point(slices: Slices, worst: Span, shift: float, span: Span) -> Span |
 
 def findings_if_any(timeline: Timeline, part: Part = WHOLE) -> Advice:
     """The findings of `advise`, or none if the trace cannot support advice."""
+    if timeline.facts.is_gpnpu and len(timeline.slices) > _MOST_SLICES_ADVISED:
+        remark = (
+            f"Advice on a kernel of {len(timeline.slices):,} slices takes long and needs "
+            "gigabytes, so it is left out. `gpnpu-perf advise` gives it"
+        )
+        notify(f"{timeline.name}: {remark[0].lower()}{remark[1:]}")
+        (advice := Advice()).remarks = (f"{remark}.",)
+        return advice
     with suppress(GpnpuError):
         return advice_for(timeline, part, MOST_FINDINGS)
     return Advice()

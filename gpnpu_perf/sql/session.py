@@ -34,6 +34,7 @@ Request = tuple[Query | PathLike, Parameters | None, Part]  # the arguments of `
 JOB_VIEW = "gpnpu_rank"  # a query that reads it is about the ranks of a job
 
 _RULES_SHOWN = 8
+_MOST_QUERIES = 4  # at once, since each takes memory and has threads of its own
 _Own = TypeVar("_Own")
 _Other = TypeVar("_Other")
 
@@ -93,7 +94,7 @@ class Session:
 
     def run_all(self, requests: Mapping[str, Request]) -> dict[str, Result]:
         """Side by side where queries share their work. They start in order."""
-        with self._threads(thread_count()) as pool:
+        with self._threads(min(thread_count(), _MOST_QUERIES)) as pool:
             results = pool.map(lambda request: self.run(*request), requests.values())
             return dict(zip(requests, results, strict=True))
 

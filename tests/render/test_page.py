@@ -95,3 +95,11 @@ def test_a_step_that_is_too_large_is_cut_and_the_page_says_so(report, tmp_path, 
     assert whole // 3 < path.stat().st_size <= excerpt.MOST_BYTES
     assert "Only the first" in text
     assert gp.read_trace(path).incomplete
+
+
+def test_the_page_of_a_huge_kernel_says_where_its_advice_is(trace_of, monkeypatch, caplog):
+    monkeypatch.setattr("gpnpu_perf.analysis.report._MOST_SLICES_ADVISED", 100)
+    monkeypatch.setattr("gpnpu_perf.analysis.overview._QUICK_ON_A_GPNPU", 100)
+    page = gp.report(trace_of())
+    assert "so it is left out" in str(page) and "Late issue" not in str(page)
+    assert "`gpnpu-perf advise` gives it" in caplog.text
