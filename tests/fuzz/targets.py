@@ -22,7 +22,7 @@ from gpnpu_perf.sql.perfetto import script
 from gpnpu_perf.sql.tables import planner, window
 from gpnpu_perf.trace.dialects.lanes_file import read_lanes_file
 from gpnpu_perf.trace.formats import source
-from gpnpu_perf.trace.formats.chrome import reader as segments
+from gpnpu_perf.trace.formats.chrome import segments
 from gpnpu_perf.trace.formats.perfetto import paging
 from gpnpu_perf.trace.formats.source import is_archive, unpack
 from tests.fuzz import mutations, seeds

@@ -14,7 +14,6 @@ from gpnpu_perf.trace.formats.loops.events import CODES, EventTable
 from gpnpu_perf.trace.formats.loops.pairing import Pairing
 from gpnpu_perf.trace.formats.source import Source
 from gpnpu_perf.trace.timeline import ArgBlock, Args, Array, Counters, Flows, Kind, Slices, Timeline
-from gpnpu_perf.trace.timeline.grouping import is_among
 
 _MAX_NS = 1 << 62
 
@@ -162,43 +161,3 @@ def _rounded_away(
     of_end, closed = of_start + opening.astype(np.int16), np.flatnonzero(closer >= 0)
     of_end[closed] = (packed[closer[closed]] + 32768) >> 16
     return of_start, of_end
-
-
-# What scanning on several cores needs: whether it pays, and joining the events that each found.
-
-
-_FEW_STEPS, _EVENTS_PER_SLOW_STEP = 100, 10
-
-
-def gains_from_threads(sample: EventTable) -> bool:
-    """Threads that keep taking the GIL from each other are slower than one alone."""
-    return bool(sample.slow_steps <= _FEW_STEPS + sample.phase.size // _EVENTS_PER_SLOW_STEP)
-
-
-def append_events(whole: EventTable, part: EventTable, text_of: Array, first_text_id: int) -> None:
-    """Leave `whole` as if its own scanner had gone on to read `part`.
-
-    `text_of` has the id in `whole` of each of its texts. In a key, a number from `first_text_id`
-    up is that much more than a string id.
-    """
-
-    def renumbered(table: Array, is_text: Array) -> memoryview:
-        keys, is_text = table.copy(), is_text & (table >= 0)
-        keys[is_text] = text_of[table[is_text]]
-        is_id = (table >= first_text_id) & (table < first_text_id + len(text_of))
-        keys[is_id] = text_of[table[is_id] - first_text_id] + np.int64(first_text_id)
-        return keys.ravel().data
-
-    tracks = part.tracks.keys()
-    is_name = is_among(tracks[:, :1], CODES.named) & np.array([False, False, True])
-    whole.append(
-        part,
-        text_of.data,
-        whole.tracks.index_all(renumbered(tracks, is_name)).data,
-        # An async stack's key is an id, a category and a pid. A flow's has a name for the pid.
-        whole.stacks.index_all(renumbered(part.stacks.keys(), np.array([0, 1, 0], bool))).data,
-        whole.flows.index_all(renumbered(part.flows.keys(), np.array([0, 1, 1], bool))).data,
-    )
-    for ours, theirs in ((whole.skipped, part.skipped), (whole.differences, part.differences)):
-        for what, count in theirs.items():
-            ours[what] = ours.get(what, 0) + count

@@ -12,21 +12,21 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
 import gpnpu_perf as gp
 from gpnpu_perf.common import threads
 from gpnpu_perf.trace.formats import source
-from gpnpu_perf.trace.formats.chrome import reader as segments
+from gpnpu_perf.trace.formats.chrome import segments
 from gpnpu_perf.trace.formats.perfetto import paging
 from tests.support.quadric import write_vendor_trace
 from tests.support.timelines import content
 
 
-def joins_in_a_threaded_read(path, module, monkeypatch):
+def joins_in_a_threaded_read(path, monkeypatch):
     """Also checks the result."""
-    joins, append = [], module.append_events
+    joins, append = [], segments._append_events
     monkeypatch.setattr(source, "PIECE_BYTES", 3000)
     monkeypatch.setattr(segments, "_SEGMENT_BYTES", 3000)
-    monkeypatch.setattr(module, "append_events", lambda *given: joins.append(append(*given)))
-    monkeypatch.setattr(module, "thread_count", lambda: 1)
+    monkeypatch.setattr(segments, "_append_events", lambda *given: joins.append(append(*given)))
+    monkeypatch.setattr(segments, "thread_count", lambda: 1)
     wanted = content(gp.read_trace(path))
-    monkeypatch.setattr(module, "thread_count", lambda: 3)
+    monkeypatch.setattr(segments, "thread_count", lambda: 3)
     assert content(gp.read_trace(path)) == wanted
     return len(joins)
 
@@ -71,7 +71,21 @@ def every_kind_of_event(rng, has_traps):
 def test_json(has_traps, pack, tmp_path, monkeypatch):
     events = ",\n".join(every_kind_of_event(random.Random(0), has_traps))
     (path := tmp_path / "trace").write_bytes(pack(f'{{"traceEvents":[{events}],"a":1}}'.encode()))
-    assert joins_in_a_threaded_read(path, segments, monkeypatch) > 10
+    assert joins_in_a_threaded_read(path, monkeypatch) > 10
+
+
+@pytest.mark.parametrize(
+    "slow", ['"ts":1,"args":{"x":1e-05}', '"ts":1700000000000000000', '"ts":1,"name":"\\ud83d"']
+)
+def test_json_that_needs_the_gil_is_left_to_one_thread(slow, tmp_path, monkeypatch):
+    events = ",".join([f'{{"ph":"i",{slow}}}'] * 2000)
+    (path := tmp_path / "trace").write_text(f"[{events}]")
+    scans, scan = [], segments._Helper.scan
+    monkeypatch.setattr(segments, "_FEW_STEPS", 0)
+    monkeypatch.setattr(source, "_HEAD_BYTES", 3000)
+    monkeypatch.setattr(segments._Helper, "scan", lambda *given: scans.append(1) or scan(*given))
+    joins_in_a_threaded_read(path, monkeypatch)
+    assert 0 < len(scans) <= 5
 
 
 @pytest.mark.parametrize("ending", ["whole", "cut", "legacy"])
@@ -89,7 +103,7 @@ def test_a_repaired_text_counts_once_wherever_the_file_is_cut(tmp_path, monkeypa
     (path := tmp_path / "trace").write_bytes(
         json.dumps(events, ensure_ascii=False).encode("cp1252")
     )
-    joins_in_a_threaded_read(path, segments, monkeypatch)
+    joins_in_a_threaded_read(path, monkeypatch)
     assert gp.read_trace(path).notices == ("texts with invalid UTF-8 repaired: 1",)
 
 

@@ -3,146 +3,21 @@
 import codecs
 import json
 import re
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from gpnpu_perf.common.errors import GpnpuError
-from gpnpu_perf.common.threads import thread_count
-from gpnpu_perf.trace.formats.assemble import (
-    append_events,
-    assemble,
-    gains_from_threads,
-    metadata_events,
-)
+from gpnpu_perf.trace.formats.assemble import assemble, metadata_events
 from gpnpu_perf.trace.formats.chrome import opening_text
 from gpnpu_perf.trace.formats.chrome.loops import scan
+from gpnpu_perf.trace.formats.chrome.segments import scan_all
 from gpnpu_perf.trace.formats.lane_tree import Id, LaneTree
-from gpnpu_perf.trace.formats.loops.events import CODES, EventTable, TooDeep
+from gpnpu_perf.trace.formats.loops.events import CODES, EventTable
 from gpnpu_perf.trace.formats.source import Source
-from gpnpu_perf.trace.timeline import Array, Timeline
-
-# Scanning one JSON file on all cores.
-#
-# The text is cut where an event seems to end, and threads scan the segments ahead of time. A guess
-# can be wrong, as inside a string. So a thread's events count only if the main scanner has arrived
-# exactly at that segment, between two events. Otherwise it scans the segment itself.
-
-
-_SEGMENT_BYTES = 4 << 20  # so that those in flight stay in the processor's cache
-_MOST_KEPT_TEXT_BYTES = 8 << 20  # so that texts which never repeat are not all held twice
-_SEARCHED_BYTES = 1 << 16
-_BETWEEN_EVENTS = re.compile(
-    rb'\}(?=\s{0,200},\s{0,200}\{\s{0,200}"(?:ph|name|cat|pid|tid|ts|args)")'
-)
-
-
-class _Helper:
-    """A thread's scanner. It serves for many segments, as it knows the file's layouts and texts."""
-
-    def __init__(self) -> None:
-        self.scanner = scan.ChromeScanner(2 * _SEGMENT_BYTES, True)
-        self._text_of = np.empty(0, np.int32)  # the main scanner's id for each of its texts
-
-    def scan(self, segment: bytes) -> "_Helper | None":
-        """None unless it is whole events from end to end, with no text to repair."""
-        scanner = self.scanner
-        try:
-            used = scanner.feed(segment, False)
-        except TooDeep:  # it may have begun inside a string
-            return None
-        is_plain = not (scanner.detours or scanner.base_us or scanner.events.strings.repaired)
-        return self if used == len(segment) and is_plain else None
-
-    def hand_over(self, whole: EventTable) -> Array:
-        """Move its events there. Returns their picoseconds that rounding took."""
-        events, sub_ns = self.scanner.events, self.scanner.sub_ns.array().copy()
-        new = whole.strings.intern_pool(events.strings, len(self._text_of))
-        self._text_of = np.append(self._text_of, new)
-        append_events(whole, events, self._text_of, scan.TEXT_ID)
-        self.scanner.drop_events()
-        return np.asarray(sub_ns)
-
-
-def _scan_all(
-    scanner: scan.ChromeScanner, source: Source, pieces: Iterator[bytes]
-) -> tuple[bytes, Array]:
-    """Returns the text that is left, and per event the picoseconds that rounding took."""
-    unread = 0
-    sub_ns: list[tuple[int, Array]] = []
-
-    def feed(data: bytes, is_last: bool) -> int:
-        nonlocal unread
-        used: int = scanner.feed(data, is_last)
-        unread = len(data) - used
-        return used
-
-    def left_to_scan() -> Iterator[bytes]:
-        spare: list[_Helper] = []
-        for segment, ahead in _scanned_ahead(_segments(pieces), spare):
-            if ahead is None or unread or scanner.state != scan.EVENTS or scanner.base_us:
-                yield segment
-            else:
-                first = scanner.events.phase.size
-                sub_ns.append((first, ahead.hand_over(scanner.events)))
-                if len(ahead.scanner.events.strings.buffers()[1]) < _MOST_KEPT_TEXT_BYTES:
-                    spare.append(ahead)
-                yield b""  # for the progress bar
-
-    rest = source.feed_to(feed, left_to_scan() if thread_count() > 1 else pieces)
-    return rest, _overlaid(scanner.sub_ns.array(), sub_ns)
-
-
-def _overlaid(base: Array, parts: list[tuple[int, Array]]) -> Array:
-    size = max((first + len(part) for first, part in parts if len(part)), default=0)
-    whole = np.pad(base, (0, size - len(base))) if size > len(base) else base
-    for first, part in parts:
-        whole[first : first + len(part)] = part
-    return whole
-
-
-def _segments(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    held: list[bytes | memoryview] = []
-    size = 0
-    for piece in pieces:
-        size += len(piece)
-        if size < _SEGMENT_BYTES:
-            held.append(piece)
-            continue
-        found = _BETWEEN_EVENTS.search(piece, max(len(piece) - _SEARCHED_BYTES, 0))
-        cut = found.end() if found else len(piece)
-        yield b"".join([*held, memoryview(piece)[:cut]])
-        held, size = [piece[cut:]], len(piece) - cut
-    yield b"".join(held)
-
-
-def _scanned_ahead(
-    segments: Iterator[bytes], spare: list[_Helper]
-) -> Iterator[tuple[bytes, _Helper | None]]:
-    first, second = next(segments), next(segments, None)
-    if second is None:
-        yield first, None
-        return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    with ThreadPoolExecutor(thread_count()) as pool:
-        # The first segment opens the file, which only the main scanner can read.
-        waiting: deque[tuple[bytes, Future[_Helper | None] | None]] = deque([(first, None)])
-        helps = True
-        for segment in chain([second], segments, [None]):
-            if segment is not None:
-                helper = (spare.pop() if spare else _Helper()) if helps else None
-                waiting.append((segment, pool.submit(helper.scan, segment) if helper else None))
-            while len(waiting) > (0 if segment is None else thread_count() + 1):
-                oldest, future = waiting.popleft()
-                ahead = future.result() if future else None
-                helps &= ahead is None or gains_from_threads(ahead.scanner.events)
-                yield oldest, ahead
-
+from gpnpu_perf.trace.timeline import Timeline
 
 _BARE_EVENT = re.compile(r'\s*\{[^\n\[]{0,2000}"ph"\s*:')
 _MAX_ATTRIBUTE_BYTES = 1 << 20
@@ -153,7 +28,7 @@ def read(source: Source) -> Timeline:
     opening = opening_text(source.head)
     bare_events = _BARE_EVENT.match(opening) is not None and '"traceEvents"' not in opening
     scanner = scan.ChromeScanner(source.size, bare_events)
-    rest, sub_ns = _scan_all(scanner, source, _as_utf8(source))
+    rest, sub_ns = scan_all(scanner, source, _as_utf8(source))
     rest = rest.strip(b", \t\r\n\0\x1a")
     if not scanner.found_events:
         raise GpnpuError(_why_no_events(scanner.attributes, bool(rest)))

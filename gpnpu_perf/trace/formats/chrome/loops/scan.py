@@ -160,9 +160,10 @@ class ChromeScanner:
                     self.done = self.json.at
         except Malformed:
             self.events.drop_args()
+        finally:
+            self.events.slow_steps += self.json.slow_steps
+            self.json.slow_steps = 0
         self.json.at = self.done
-        self.events.slow_steps += self.json.slow_steps
-        self.json.slow_steps = 0
         return 0
 
     @cython.cfunc
@@ -686,6 +687,7 @@ class ChromeScanner:
     @cython.exceptval(-1)
     def _is_number(self, text: i32) -> cython.bint:
         """If so, `events.real` holds it."""
+        self.events.slow_steps += 1
         try:
             self.events.real[0] = float(self.events.strings.get(text))
         except ValueError:
