@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpnpu_perf.trace.timeline import Column, Flows, Role, Timeline
+from gpnpu_perf.trace.timeline import Array, Column, Flows, Role, Timeline
 
 _SOURCE, _SINK = "gpnpu_late_source", "gpnpu_early_sink"
 
@@ -19,12 +19,30 @@ def marked(timeline: Timeline) -> Timeline:
     late = late[(slices.role[sink[late]] == Role.BLOCKED) & (slices.core[source[late]] >= 0)]
     if not len(late):
         return timeline
-    columns = {}
+    columns, group = {}, _groups(source[late], sink[late], len(slices))
     for key, rows in ((_SOURCE, source[late]), (_SINK, sink[late])):
         number = np.full(len(slices), -1)
-        number[rows] = sink[late]
+        number[rows] = group
         columns[key] = Column.of_integers(number, number >= 0)
     return timeline.with_args(columns)
+
+
+def _groups(source: Array, sink: Array, slices: int) -> Array:
+    """A number per arrow. A slice holds only one, so arrows that share an end share the number.
+
+    flag 1 ─▶ wait a          All three arrows get the number of wait a.
+    flag 1 ─▶ wait b
+    flag 2 ─▶ wait b
+    """
+    leader = np.arange(slices)  # per sink, the first one of its group
+    while True:
+        group, least = leader[sink], np.full(slices, slices)
+        np.minimum.at(least, source, group)
+        if (least[source] == group).all():
+            return np.asarray(group)
+        np.minimum.at(leader, group, least[source])
+        while (leader[leader] != leader).any():
+            leader = leader[leader]
 
 
 def turned_back(timeline: Timeline) -> Timeline:

@@ -98,6 +98,47 @@ def test_a_converted_trace_keeps_all_that(read, tmp_path, name):
         assert arrows(converted) == arrows(timeline)
 
 
+@pytest.mark.parametrize("name", ["out.pb", "out.json"])
+def test_a_flag_that_ends_several_waits_keeps_its_arrows(read, tmp_path, name, engine):
+    rules = """
+        args = { id = "id", after = "after" }
+        [[rule]]
+        name = "wait*"
+        role = "blocked"
+        [[rule]]
+        role = "compute"
+    """
+    events = [
+        event(1, 1, "wait a", 0, 10, after=[1]),
+        event(1, 2, "wait b", 1, 10, after=[1, 2]),
+        event(1, 3, "wait c", 2, 10, after=[2], id=3),
+        event(1, 4, "first", 4, 2, id=1),
+        event(1, 4, "second", 7, 2, id=2),
+        event(1, 5, "wait d", 13, 10, after=[4]),
+        event(1, 4, "third", 15, 2, id=4, after=[3]),
+    ]
+    timeline = read(events, rules)
+    gpnpu_perf.write_trace(timeline, tmp_path / name)
+    assert arrows(gpnpu_perf.read_trace(tmp_path / name)) == arrows(timeline)
+    sql = """SELECT a.name || '>' || b.name FROM gpnpu_dependency
+        JOIN gpnpu_slice a ON a.id = source_id JOIN gpnpu_slice b ON b.id = sink_id ORDER BY 1"""
+    assert [arrow for (arrow,) in values(gpnpu_perf.query(sql, timeline, engine=engine))] == [
+        "first>wait a",
+        "first>wait b",
+        "second>wait b",
+        "second>wait c",
+        "third>wait d",
+        "wait c>third",
+    ]
+
+
+def test_spans_may_share_a_name(read):
+    span = '[[span]]\nfrom = {{ name = "{}" }}\nto = {{ name = "{}" }}\nname = "call"\n'.format
+    rules = span("a", "b") + span("c", "d") + '[[rule]]\nlane = "call"\nrole = "compute"'
+    events = [event(1, 1, name, ts, 0) for ts, name in enumerate("abcd")]
+    assert [row[2:] for row in work(read(events, rules))] == [(0, 1000), (2000, 3000)]
+
+
 def test_a_file_is_left_out_for_a_trace_that_it_does_not_recognise(read):
     timeline = read(TOY, SAMPLE, chip={"name": "other"})
     assert not timeline.cores and "fits its [recognise]" in timeline.notices[-1]

@@ -6,7 +6,7 @@ through the same code as a user's.
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from gpnpu_perf.trace.capture.collectives import IDENTITY, INPUT_BYTES
 from gpnpu_perf.trace.capture.devices import arrows_between, ids_in, with_notes
 from gpnpu_perf.trace.dialects.lanes_file.fields import Fields, process_label
 from gpnpu_perf.trace.dialects.lanes_file.matching import Matches, match
-from gpnpu_perf.trace.dialects.lanes_file.pairs import arrows_of, with_span
+from gpnpu_perf.trace.dialects.lanes_file.pairs import arrows_of, with_spans
 from gpnpu_perf.trace.dialects.lanes_file.rules import LanesFile, read_lanes_file, with_rates
 from gpnpu_perf.trace.dialects.lanes_file.units import in_stated_unit, lacking_clock
 from gpnpu_perf.trace.options import ReadOptions
@@ -51,7 +51,7 @@ def assign(timeline: Timeline, file: LanesFile, options: ReadOptions) -> Timelin
     notices = _unit_ignored(file) if timeline.cores else []
     file = _with_header(file, timeline)
     timeline = in_stated_unit(timeline, file, options)
-    timeline = reduce(with_span, file.spans, timeline)
+    timeline = with_spans(timeline, file.spans)
     found = match(timeline, file, _new_core(timeline, file, options), extends=False)
     facts = Facts(
         is_clock_assumed=timeline.facts.is_clock_assumed,
@@ -101,7 +101,7 @@ def extend(timeline: Timeline, file: LanesFile, options: ReadOptions) -> Timelin
             core if core.settings else hardware.of_device(core, options, rate) for core in cores
         )
         timeline = replace(timeline, cores=tuple(flagged))
-    timeline = reduce(with_span, file.spans, timeline)
+    timeline = with_spans(timeline, file.spans)
     found = match(timeline, file, _new_core(timeline, file, options), extends=True)
     is_new = (found.role == Role.COMPUTE) & (timeline.slices.role != Role.COMPUTE)
     timeline = _with_matches(timeline, file, found)

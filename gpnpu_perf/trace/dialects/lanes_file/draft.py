@@ -19,7 +19,7 @@ import numpy as np
 from gpnpu_perf.trace.capture.patterns import load_patterns
 from gpnpu_perf.trace.dialects.lanes_file.fields import Fields
 from gpnpu_perf.trace.dialects.lanes_file.language import MAX_STARS, Pattern
-from gpnpu_perf.trace.dialects.lanes_file.pairs import with_span
+from gpnpu_perf.trace.dialects.lanes_file.pairs import with_spans
 from gpnpu_perf.trace.dialects.lanes_file.rules import Span
 from gpnpu_perf.trace.timeline import Array, Timeline
 
@@ -83,7 +83,7 @@ def draft_for(timeline: Timeline) -> Draft:
     marks = _marks(timeline)
     if marks:
         first, second = ({"name": Pattern((name,))} for name in marks)
-        timeline = with_span(timeline, Span(first, second, _SPAN))
+        timeline = with_spans(timeline, [Span(first, second, _SPAN)])
     guesser = _Guesser(timeline)
     if marks:
         guesser.take(Guess("lane", [_SPAN], "compute", "the work lies between the two marks"))

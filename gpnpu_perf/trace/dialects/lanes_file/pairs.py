@@ -1,6 +1,7 @@
 """What a lanes file makes of two slices: work between two marks, and an arrow between two flags."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -11,7 +12,12 @@ from gpnpu_perf.trace.timeline import UNFINISHED, Array, Flows, Lane, Slices, Ti
 from gpnpu_perf.trace.timeline.grouping import Lookup, factorize, factorize_rows
 
 
-def with_span(timeline: Timeline, span: Span) -> Timeline:
+def with_spans(timeline: Timeline, spans: list[Span]) -> Timeline:
+    lanes = {lane.name for lane in timeline.lanes}  # a converted trace has its spans already
+    return reduce(_with_span, (span for span in spans if span.name not in lanes), timeline)
+
+
+def _with_span(timeline: Timeline, span: Span) -> Timeline:
     """A new slice from each opening mark to its process's next closing one, on a lane of its own.
 
         marks   1    0     1   0   0     1    0
@@ -20,8 +26,6 @@ def with_span(timeline: Timeline, span: Span) -> Timeline:
     A trace may begin or end between two marks, and that part is left out.
     """
     fields, slices = Fields(timeline), timeline.slices
-    if any(lane.name == span.name for lane in timeline.lanes):  # a converted trace has them
-        return timeline
     opening, closing = fields.fitting(span.first), fields.fitting(span.second)
     process = process_of_slices(timeline)
     opening = opening[np.argsort(slices.start[opening], kind="stable")]
