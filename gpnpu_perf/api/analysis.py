@@ -175,8 +175,8 @@ def whatif(
 
     given, paths = Options(options), planned_traces(output)
     part = given.part()
-    as_traced = given.take(Reading) | given.model() | given.take(Cores) | {"machine": traced_on}
-    timeline = one_run(trace, Options(as_traced).inputs(), about=part)
+    as_traced = Options(given.take(Reading) | given.take(Cores) | {"machine": traced_on})
+    timeline = one_run(trace, replace(as_traced.inputs(), model=given.model()), about=part)
     edits = (scale or {}, listed(remove), graph, earlier or {}, split or {})
     kinds = list(map(str, listed(fix)))
     changes = Changes(*edits, machine, given.settings(), kinds, pack or {}, unpack_cycles)

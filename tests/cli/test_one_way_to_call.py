@@ -2,6 +2,7 @@
 
 import inspect
 import shutil
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -153,3 +154,8 @@ def test_a_job_is_put_together_once(cli, tmp_path, monkeypatch, line):
     joined, join = [], job.join
     monkeypatch.setattr(job, "join", lambda files: joined.append(len(files)) or join(files))
     assert (cli(*line.split(), ranks).status, joined) == (0, [2])
+
+
+def test_whatif_builds_a_script_with_its_parameters():
+    script, given = Path(__file__).parents[2] / "examples" / "attention.py", {"kernel.tokens": 512}
+    assert gp.whatif(script, set=given).cycles == gp.simulate(script, set=given).cycles
