@@ -24,21 +24,27 @@ class Explanation:
     core: str  # the one that explains the headline, as the tables name it
     is_per_step: bool
     floors: tuple[Record, Record]  # its rows of `floor`, before and after
-    traffic: tuple[int, int] | None  # the off-chip bytes of all cores, if they are known
+    off_chip_bytes: list[dict[str, int]]  # likewise, of all cores: see `_off_chip_bytes`
     busy: dict[str, int]  # the change in each engine's busy time, on a core with several
+
+    @property
+    def traffic(self) -> list[int]:
+        """Those bytes in all, before and after. Empty unless both directions are known."""
+        is_known = all(len(side) == 2 for side in self.off_chip_bytes)
+        return [sum(side.values()) for side in self.off_chip_bytes if is_known]
 
 
 def explained(
-    pair: Pair, regions: tuple[dict[str, Regions], ...], floors: list[list[Record]]
+    pair: Pair, regions: tuple[dict[str, Regions], ...]
 ) -> tuple[list[tuple[Any, ...]], Explanation | None]:
     """A row per core and part, the largest change first. Where there are steps, of the mean step.
 
-    `regions` and `floors` are of each run as it stands, which may be narrowed to its steps here.
+    `regions` are of each run as it stands, which may be narrowed to its steps here.
     """
     if is_per_step := bool(pair.old.steps and pair.new.steps):
         for run in pair.runs:
             run.narrow_to_one_step()
-        floors = [run.rows(saved_query("floor")) for run in pair.runs]
+    floors = [run.rows(saved_query("floor")) for run in pair.runs]
     breakdowns = [_breakdown(run) for run in pair.runs]
     old, new = map(_parts_of, pair.runs, regions, breakdowns)
     cores = [(first, second) for first, second in pair.cores if first in old and second in new]
@@ -61,19 +67,17 @@ def explained(
         next(row for row in side if row["core"] == core)
         for side, core in zip(floors, lead, strict=True)
     )
-    moved = list(map(off_chip_bytes, pair.runs, floors))
-    is_known = all(len(side) == 2 for side in moved)
-    traffic = (sum(moved[0].values()), sum(moved[1].values())) if is_known else None
+    moved = list(map(_off_chip_bytes, pair.runs, floors))
     was_busy, is_busy = map(_busy_times, pair.runs, breakdowns, lead)
     busy = {engine: is_busy[engine] - was_busy[engine] for engine in is_busy if engine in was_busy}
-    return rows, Explanation(core_label(*lead), is_per_step, (before, after), traffic, busy)
+    return rows, Explanation(core_label(*lead), is_per_step, (before, after), moved, busy)
 
 
 def core_label(first: str, second: str) -> str:
     return first if first == second else f"{first} / {second}"
 
 
-def off_chip_bytes(run: Run, floors: list[Record]) -> dict[str, int]:
+def _off_chip_bytes(run: Run, floors: list[Record]) -> dict[str, int]:
     """Those `read` and those `written`, where they are known."""
     floors = [row for row in floors if row["core"] != SHARED]
     return {

@@ -11,7 +11,6 @@ from gpnpu_perf.analysis.sessions import session_over
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.sql import Result
-from gpnpu_perf.sql.lang.catalog import saved_query
 from gpnpu_perf.sql.tables.window import Part
 from gpnpu_perf.trace.timeline import Timeline
 from gpnpu_perf.trace.timeline.model import Clock
@@ -97,17 +96,15 @@ def compare(before: Timeline, after: Timeline, part: Part) -> Diff:
     with _paired(before, after, part) as pair:
         notes = pair.per_step()
         old, new = map(regions.regions_of, pair.runs)
-        floors = [run.rows(saved_query("floor")) for run in pair.runs]
-        notes += _differences(pair, floors)
-        # Explaining may narrow the runs to their steps.
-        are_totals, whole = not pair.old.divisors, _diff(pair, notes, {}, None, {})
-        part_rows, why = ([], None) if pair.obstacles else parts.explained(pair, (old, new), floors)
+        are_totals = not pair.old.divisors  # before explaining narrows the runs to their steps
+        part_rows, why = ([], None) if pair.obstacles else parts.explained(pair, (old, new))
+    notes += _differences(pair, why)
     coarse = [
         run.name
         for run, cores in zip(pair.runs, (old, new), strict=True)
         if not all(by_region[regions.RUN].shows_waits for by_region in cores.values())
     ]
-    caveats = [f"{name} is a coarse trace, which cannot show waits" for name in coarse]
+    notes += [f"{name} is a coarse trace, which cannot show waits" for name in coarse]
     region_rows, wait_rows = [], []
     for first, second in pair.cores:
         if first not in old or second not in new:  # it has no part in the steps
@@ -131,9 +128,7 @@ def compare(before: Timeline, after: Timeline, part: Part) -> Diff:
             parts.KINDS,
         ),
     }
-    return replace(
-        whole, notes=(*whole.notes, *caveats), _tables=tables, _shows_waits=not coarse, _why=why
-    )
+    return replace(_diff(pair, notes, tables, None, {}), _shows_waits=not coarse, _why=why)
 
 
 @contextmanager
@@ -164,17 +159,17 @@ def _diff(
     return Diff(*lengths, old.measure, clock.unit, tuple(notes), tables, by, judged, rows_by_core)
 
 
-def _differences(pair: Pair, floors: list[list[Record]]) -> Iterator[str]:
+def _differences(pair: Pair, why: parts.Explanation | None) -> Iterator[str]:
     first, second = (run.timeline.cores[0].settings for run in pair.runs)
     for name, value in first.items():
         if name not in ("name", "calibrated") and second.get(name, value) != value:
             yield f"{name} went from {_shown(value)} to {_shown(second[name])}"
-    if pair.obstacles:
+    if why is None:
         return
-    before, after = map(parts.off_chip_bytes, pair.runs, floors)
+    (before, after), each = why.off_chip_bytes, " a step" * why.is_per_step
     for verb, was in before.items():
         if verb in after and was != after[verb]:
-            yield f"off-chip bytes {verb} went from {was:,} to {after[verb]:,}"
+            yield f"off-chip bytes {verb} went from {was:,} to {after[verb]:,}{each}"
 
 
 def _shown(value: object) -> str:
