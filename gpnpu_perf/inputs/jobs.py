@@ -16,6 +16,7 @@ from gpnpu_perf.common.errors import GpnpuError, listed, notify, notify_each_onc
 from gpnpu_perf.common.files import by_numbers
 from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import saved_query
+from gpnpu_perf.sql.session import is_rank
 from gpnpu_perf.sql.tables.window import Part
 from gpnpu_perf.store.address import SEPARATOR
 from gpnpu_perf.store.jobs import Contents, StoredRun, entries_beside, selector_of
@@ -55,7 +56,7 @@ def only_job(stored: "Stored", about: Part | None) -> list[Timeline]:
 def newest_job(stored: "Stored", about: Part) -> list[Timeline]:
     """Likewise, whatever else the store holds. It is also empty if no job has the part's core."""
     contents = Contents(stored)
-    is_of_a_job = about.core is None or str(about.core).startswith("rank ")
+    is_of_a_job = about.core is None or is_rank(about.core)
     jobs = [job for job in contents.jobs if is_of_a_job or about.core in job.core_names]
     if jobs and not contents.is_one_job:
         which = "the newest job" if len(contents.jobs) > 1 else "the job"
@@ -175,10 +176,14 @@ def _few_of(
 
 
 def _by_importance(ranks: list[dict[str, Any]], named: set[str]) -> list[dict[str, Any]]:
-    """Rows of `ranks`: one that the user named, the busiest, a typical one, and then the latest.
+    """Rows of `ranks`: one that the user named, the busiest, the latest, and a typical one.
 
-    The busiest is the one that a summary is about. Of ranks that are never last, those that wait
-    least would be the next to hold the job up.
+    The busiest is the one that a summary is about. The runner-up, which waits least after the
+    straggler, may never be last. Yet it limits what a replay gains without the straggler:
+
+        straggler   [compute----------][all-reduce]
+        runner-up   [compute--------][..all-reduce]     the job can gain 2
+        the rest    [compute][..........all-reduce]     and not 10
     """
     busiest = sorted(ranks, key=lambda row: -row["compute"] - row["exposed"])
     meeting = [row for row in ranks if row["waiting_for_others"] is not None]
@@ -186,4 +191,6 @@ def _by_importance(ranks: list[dict[str, Any]], named: set[str]) -> list[dict[st
         meeting, key=lambda row: (-(row["caused_wait"] or 0), row["waiting_for_others"])
     )
     asked = [row for row in busiest if row["core"] in named]
-    return [*asked[:1], *busiest[:1], *latest[len(latest) // 2 :][:1], *latest]
+    runner_up = sorted(latest[1:], key=lambda row: row["waiting_for_others"])[:1]
+    typical = latest[len(latest) // 2 :][:1]
+    return [*asked[:1], *busiest[:1], *latest[:1], *runner_up, *typical, *latest]

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, cast
 
-from gpnpu_perf.common.errors import GpnpuError
+from gpnpu_perf.common.errors import GpnpuError, notify
 from gpnpu_perf.common.files import PathLike
 from gpnpu_perf.inputs.arguments import InputOptions, Traces, resolved
 from gpnpu_perf.inputs.runs import (
@@ -18,11 +18,11 @@ from gpnpu_perf.sql.lang import library
 from gpnpu_perf.sql.lang.catalog import Query, is_saved, saved_query
 from gpnpu_perf.sql.lang.naming import Parameters
 from gpnpu_perf.sql.lang.tokens import names
-from gpnpu_perf.sql.session import JOB_VIEW
+from gpnpu_perf.sql.session import JOB_VIEW, is_rank
 from gpnpu_perf.sql.tables import planner
 from gpnpu_perf.sql.tables.gpnpu import BUILDERS
 from gpnpu_perf.sql.tables.trace_set import TraceSet
-from gpnpu_perf.sql.tables.window import WHOLE, Part
+from gpnpu_perf.sql.tables.window import WHOLE, Part, PerCore
 from gpnpu_perf.store.address import store_address
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ class _SessionWithJob(Session):
         self._engine_choice = (engine, binary)
         self._job: Session | None = None
         self._job_key: object = ()  # what it was made for
+        self._may_mention_clocks = True
 
     def run(
         self,
@@ -57,6 +58,7 @@ class _SessionWithJob(Session):
     ) -> Result:
         query, params = self.spelled_out(sql, params)
         if not planner.uses_view(query.sql, JOB_VIEW) and not self._names_a_rank(part):
+            self._mention_clocks(part)
             return self._run_apart(query, params, part)
         with self.lock:
             if (key := self._key_for(query, part)) != self._job_key:
@@ -76,10 +78,25 @@ class _SessionWithJob(Session):
         return super().run(query, params, part)
 
     def _names_a_rank(self, part: Part) -> bool:
-        """A core such as `rank 3` has that name only in the job."""
-        if part.core is None or not str(part.core).startswith("rank "):
+        cores = "SELECT core FROM gpnpu_machine"
+        return is_rank(part.core) and (part.core,) not in super().run(cores).rows()
+
+    def _mention_clocks(self, part: Part) -> None:
+        """The times of a job's findings, plots and `collectives` are not those of its files."""
+        if self._may_mention_clocks and not isinstance(part.window, PerCore | None):
+            self._may_mention_clocks = False
+            if self._holds_a_job():
+                notify(
+                    "the window counts from each file's own start. For the job's clock, which "
+                    "`advise` and `collectives` use, name a rank, as in --core 'rank 1'"
+                )
+
+    def _holds_a_job(self) -> bool:
+        if len(timelines := self.traces.loose) < 2:
             return False
-        return (part.core,) not in super().run("SELECT core FROM gpnpu_machine").rows()
+        from gpnpu_perf.trace.capture.job.runs import runs_among
+
+        return len(runs_among(timelines)) < len(timelines)
 
     def _key_for(self, query: Query, part: Part) -> object:
         return None
@@ -127,6 +144,11 @@ class _SessionOnAStore(_SessionWithJob):
 
             return BatchedSession(self._stored).run(query, params, part)
         return super()._run_apart(query, params, part)
+
+    def _holds_a_job(self) -> bool:
+        from gpnpu_perf.store.jobs import Contents
+
+        return self._stored.may_hold_jobs and bool(Contents(self._stored).jobs)
 
     def _key_for(self, query: Query, part: Part) -> object:
         return (

@@ -1,11 +1,13 @@
 """Advice as numbered paragraphs."""
 
+import shlex
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpnpu_perf.analysis.replay.finding import LEAST_SHARE, UPPER_BOUND
 from gpnpu_perf.render.table import display_unit, printable
+from gpnpu_perf.sql.session import is_rank
 
 _TITLES = {
     "late_issue": "Late issue while DDR idles",
@@ -104,8 +106,14 @@ def _time(time: int, unit: str) -> str:
     return f"{time / ticks:,.{decimals}f} {shown}"
 
 
+def finding_flags(finding: Mapping[str, Any]) -> str:
+    """They select its place. Without the rank, each file would take the times as its own."""
+    core = f"--core {shlex.quote(finding['core'])} " * is_rank(finding["core"])
+    return f"{core}--window {finding['start_time']}:{finding['end_time']}"
+
+
 def _block(rank: int, finding: Mapping[str, Any], width: int | None) -> str:
-    place = [f"--window {finding['start_time']}:{finding['end_time']}"]
+    place = [finding_flags(finding)]
     place += [f"in '{finding['region']}'"] * bool(finding["region"])
     rows = {
         "Seen": finding["evidence"],

@@ -51,6 +51,11 @@ class Engine(Protocol):
     def close(self) -> object: ...
 
 
+def is_rank(core: object) -> bool:
+    """A core such as `rank 3` has that name only in its job, and so is on the job's clock."""
+    return str(core).startswith("rank ")
+
+
 class Session:
     """Threads may share one. They take turns, since a query redefines the views for its window."""
 
@@ -201,6 +206,8 @@ class Session:
                 ranks = {core.rank for t in self.traces.loose for core in t.cores} - {None}
                 if len(self.traces.loose) > 1 and len(ranks) > 1:  # their devices may share a name
                     message += " Or name a rank, as in --core 'rank 1'."
+                elif is_rank(part.core) and ranks and not any(map(is_rank, cores)):
+                    message += " For a rank's name and its job's clock, give all the ranks' files."
                 raise GpnpuError(message)
         if part.region is not None:
             # trace_processor gives a row per trace, and the last of a name counts.

@@ -115,6 +115,52 @@ def test_advice_and_analysis_are_the_folders(job, straggling):
     pd.testing.assert_frame_equal(gp.analyze(store)["ranks"], gp.query("ranks", folder))
 
 
+def test_a_findings_flags_select_its_place(store, tmp_path, cli, caplog):
+    folder = write_ranks(tmp_path / "ranks", [0, 1])
+    early = json.loads((folder / "rank1.json").read_text())
+    begins = min(event["ts"] for event in early["traceEvents"] if "ts" in event)
+    early["traceEvents"].append({"ph": "X", "name": "x", "ts": begins - 9000, "dur": 1, "pid": 9})
+    (folder / "rank1.json").write_text(json.dumps(early))
+    gp.add_to_store(store, folder)
+    gp.convert(folder, output=tmp_path / "job.pb")
+    place = re.search(r"Where +(--core 'rank \d' --window (\S+\d))", cli("advise", folder).out)
+    flags, window = shlex.split(place[1]), place[2]
+    kernels = "SELECT name, start_time, end_time FROM gpnpu_slice ORDER BY ALL"
+    expected = cli("query", kernels, tmp_path / "job.pb", *flags).out
+    assert "(no rows)" not in expected
+    for traces in (folder, store):
+        caplog.clear()
+        assert cli("query", kernels, traces, *flags).out == expected
+        assert "each file's own start" not in caplog.text
+        gp.query("overlap", traces, window=window)
+        assert "each file's own start" in caplog.text
+    assert "give all the ranks' files" in cli("query", kernels, folder / "rank1.json", *flags).err
+
+
+class RunnerUp(job_model.Rank):
+    """Rank 6 is nearly as slow as rank 7, and never last. Ranks 0 to 3 are each late once."""
+
+    def step(self):
+        self.done = getattr(self, "done", 0) + 1
+        if self.number == 6:
+            self.gemm_us = 2.7 * self.job.gemm_us
+        if self.number == self.done - 1 < 4:
+            yield 1400 * job_model.US
+        yield from super().step()
+
+
+def test_a_large_jobs_saving_is_bounded_by_the_rank_that_waits_least(tmp_path, request):
+    def saving():
+        return next(f.saving for f in gp.advise(tmp_path, limit=20) if f.kind == "straggler")
+
+    model = job_model.Job(ranks=8, steps=6, layers=2, straggler=3, program=RunnerUp)
+    write_ranks(tmp_path, range(8), job=model)
+    of_all = saving()
+    request.getfixturevalue("large")
+    waits = gp.query("ranks", tmp_path).waiting_for_others
+    assert of_all <= saving() <= waits[6] < waits[:6].min() / 5
+
+
 @pytest.mark.thorough
 def test_a_few_ranks_stand_for_a_large_job(job, straggling, large, caplog):
     _, store, planted = job

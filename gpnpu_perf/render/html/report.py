@@ -9,7 +9,7 @@ from gpnpu_perf.analysis.report import TITLES, Report, report_on
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.common.files import PathLike
 from gpnpu_perf.render import diff as changes
-from gpnpu_perf.render.findings import finding_heading, findings_footnote
+from gpnpu_perf.render.findings import finding_flags, finding_heading, findings_footnote
 from gpnpu_perf.render.html import charts, figures, page
 from gpnpu_perf.render.html.anonymity import Anonymiser
 from gpnpu_perf.render.html.excerpt import handover
@@ -111,7 +111,7 @@ def _advice(report: Report) -> Iterator[str]:
     findings = [asdict(finding) for finding in report.findings]
     for rank, finding in enumerate(findings, 1):
         where = [finding["core"]] * (len(report.timeline.cores) > 1)
-        where += [finding["source"], f"`--window {finding['start_time']}:{finding['end_time']}`"]
+        where += [finding["source"], f"`{finding_flags(finding)}`"]
         where += ["which is outside the timeline above"] * (rank not in report.places)
         rows = {"Seen": finding["evidence"], "Memory": finding["memory"]}
         yield (
