@@ -103,6 +103,7 @@ class Folder:
             if index.key == key:
                 with suppress(OSError):
                     os.utime(path)  # its last use
+                self._keep_within_size(0)
                 return Contents(msgspec.json.decode(index.about, type=kind), index.places, data)
         return None
 
@@ -116,12 +117,15 @@ class Folder:
                 return False
             index = _Index(key, msgspec.Raw(text), {})
             size = self._write(self.path / f"{name}.trace", index, columns)
+        self._keep_within_size(size)
+        return size > 0
+
+    def _keep_within_size(self, added: int) -> None:
         room, until = _room.get(self, (0, 0.0))
-        _room[self] = room - size, until
-        if room < size or time.monotonic() > until:
+        _room[self] = room - added, until
+        if room < added or time.monotonic() > until:
             with suppress(OSError):
                 _room[self] = self._evict(), time.monotonic() + _RECOUNT_SECONDS
-        return size > 0
 
     def _write(self, path: Path, index: _Index, columns: Mapping[str, Array]) -> int:
         room = min(

@@ -421,8 +421,13 @@ def test_it_keeps_what_was_used_last_within_its_size(tmp_path, folder, steps, mo
     assert [duration_in(first), duration_in(third), steps] == [5, 5, []]
 
 
-def test_unused_and_abandoned_files_go(folder):
+@pytest.mark.parametrize("is_a_hit", [False, True])
+def test_unused_and_abandoned_files_go(folder, is_a_hit):
     folder.mkdir()
+    if is_a_hit:
+        gp.read_trace(CAPTURE)
+        kept(folder)
+        cache_files._room.clear()  # as in a new process
     entry, draft = "0" * 32 + ".trace", "." + "0" * 32 + ".trace.{}.part"
     hours = {entry: 31 * 24, draft.format("0a"): 1, draft.format("0b"): 0, "notes.txt": 31 * 24}
     for name, age in hours.items():
