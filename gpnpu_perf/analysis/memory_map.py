@@ -44,26 +44,18 @@ def memory_maps(timeline: Timeline, panel: Panel) -> list[MemoryMap]:
     core = [core.name for core in timeline.cores].index(panel.cores[0]["core"])
     recorded = Recorded(timeline, core, together=False)
     operands = operands_of(recorded)
-    # A copy names its tensor, and a compute step its results. In older traces it has only its name.
-    labels, results = map(recorded.texts, ("tensor", "results"))
     starts, ends = recorded.steps.start.tolist(), recorded.steps.end.tolist()
-    lives: dict[str, tuple[str, int, int]] = {}
+    lives: dict[str, tuple[int, int]] = {}
     for step, (start, end) in enumerate(zip(starts, ends, strict=True)):
-        reads, writes = operands.reads[step], operands.writes[step]
-        label = labels[step] or recorded.names[step]
-        made = (results[step] or label).split(", ")
-        names = [label] * len(reads) + (made if len(made) == len(writes) else [label] * len(writes))
-        for view, name in zip(reads + writes, names, strict=True):
-            name, born, dies = lives.get(view.tensor, (name, start, end))
-            lives[view.tensor] = name, min(born, start), max(dies, end)
+        for view in operands.reads[step] + operands.writes[step]:
+            born, dies = lives.get(view.tensor, (start, end))
+            lives[view.tensor] = min(born, start), max(dies, end)
     machine, maps = load_machine(**timeline.cores[core].settings), []
     for space in p.ON_CHIP:
-        held = [
-            (tensor, *lives[tensor.name]) for tensor in operands.tensors if tensor.space == space
-        ]
-        shown = [row for row in held if row[2] < panel.end and row[3] > panel.start]
-        columns = [(tensor.address, tensor.nbytes, born, dies) for tensor, _, born, dies in shown]
+        held = ((one, *lives[one.name]) for one in operands.tensors if one.space == space)
+        shown = [one for one, born, dies in held if born < panel.end and dies > panel.start]
+        table = np.array([(one.address, one.nbytes, *lives[one.name]) for one in shown], np.int64)
         memory = space.upper() + (f" of {timeline.cores[core].name}" if timeline.cores[1:] else "")
-        names, table = [row[1] for row in shown], np.array(columns, np.int64).reshape(-1, 4)
-        maps.append(MemoryMap(memory, capacity(machine, space), names, *table.T))
+        names = [p.base_name(one.name) for one in shown]
+        maps.append(MemoryMap(memory, capacity(machine, space), names, *table.reshape(-1, 4).T))
     return maps

@@ -171,6 +171,25 @@ def test_a_kernel_with_nothing_to_gain_gets_no_advice(cli, tmp_path):
     assert cli("advise", tmp_path / "busy.pb", "--format=json").json == []
 
 
+@pytest.mark.parametrize("padding", [0, 4096])
+def test_an_output_that_is_read_back_is_still_stored(padding):
+    k = g.KernelBuilder("read back")
+    made = k.tensor("made", 1 << 19, "lrm", padding=padding)
+    output = k.output("y", made.nbytes, padding=padding)
+    k.compute("f", [], [made.part(0, made.nbytes - padding)], alu=100)
+    k.store(k.write(made), output)
+    k.compute("g", [k.read(k.load(output))], alu=100)
+    first = g.advise(g.simulate(kernel := k.build()))[0]
+    assert first.kind == "round_trip" and "drop its store" not in first.change
+    assert_each_saving_is_real(kernel, [first])
+
+
+def test_a_prediction_still_says_which_copies_are_weights():
+    slow = g.whatif(g.simulate("mobilenet_v2"), ext_read_bw="4GBps", scale={"load fc.bias": 2})
+    [packing] = g.advise(slow, limit=1)
+    assert packing.kind == "packing" and "lossy" in packing.change
+
+
 def test_a_racy_run_is_to_be_mended_first(cli, trace_of):
     outcome = cli("advise", trace_of("mobilenet_v2:no-flow-id"))
     assert outcome.status == 2 and "Mend that first" in outcome.err

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpnpu_perf import check, load_kernel, optimize, plot, simulate
+from gpnpu_perf import check, load_kernel, optimize, plot, simulate, whatif
 from gpnpu_perf.analysis.memory_map import memory_maps
 from gpnpu_perf.analysis.panels import panels_of
 from gpnpu_perf.common.errors import GpnpuError
@@ -67,6 +67,8 @@ def test_the_memory_map_shows_the_buffers_taking_turns():
         at for name, at in zip(ocm.names, ocm.address, strict=True) if name == "kv"
     ] == homes * 4
     assert set(lrm.names) == {"q", "kv", "weights", "sums", "o"}
+    replayed = whatif(timeline).timeline
+    assert memory_maps(replayed, panels_of([replayed], Part())[0][0])[1].names == lrm.names
     assert (ocm.size, lrm.size) == (8 << 20, 4 << 20)
     assert 2 << 16 <= ocm.peak <= kernel.footprint("ocm")
     drawn = plot(timeline, memory=True).axes[1]

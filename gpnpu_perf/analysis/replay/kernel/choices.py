@@ -157,8 +157,9 @@ class Chooser:
         if self._is_memory_bound and (stalls := self._notable_waits(loads)):
             kernel = rewrites.pack_weights(now.kernel, now.named(loads), machine=now.machine)
             change = (
-                f"Halve the weights with rewrites.pack_weights(kernel). {_NUMBERS} Unpacking is "
-                f"assumed to take {UNPACK_CYCLES} ALU cycles a byte on each PE."
+                "Quantize the weights to half their bits, which is lossy: "
+                f"rewrites.pack_weights(kernel). {_NUMBERS} Unpacking is assumed to take "
+                f"{UNPACK_CYCLES} ALU cycles a byte on each PE."
             )
             evidence = self._seen(stalls, loads, "weights")
             yield Choice("packing", stalls, evidence, change, KernelEdit(kernel))

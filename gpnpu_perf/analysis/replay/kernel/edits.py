@@ -149,7 +149,8 @@ def scaled(kernel: Kernel, positions: Collection[int], factor: float) -> Kernel:
             for view in (step.reads[0], step.writes[0]):
                 old = kernel.tensor_named[view.tensor]
                 name = f"{p.base_name(old.name)}@scaled {len(tensors)}"
-                tensors.append(p.Tensor(name, old.space, kernel.address_of(view), nbytes))
+                address = kernel.address_of(view)
+                tensors.append(p.Tensor(name, old.space, address, nbytes, old.purpose))
                 views.append((p.View(name, 0, nbytes),))
             step = replace(step, reads=views[0], writes=views[1])
         program[position] = step

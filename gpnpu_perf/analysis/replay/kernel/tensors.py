@@ -34,37 +34,66 @@ class Operands:
 
 def operands_of(recorded: Recorded) -> Operands:
     """The uses that share data make up one buffer."""
-    uses, labels = _uses(recorded), recorded.texts("tensor")
+    uses = _uses(recorded)
     paddings = _paddings(recorded, uses)
     groups = Groups.of(_links(uses, paddings), uses.low, uses.high)
     steps, group_of = uses.position.tolist(), groups.of_use.tolist()
-    label_of = {
-        group: labels[at]
-        for group, at in zip(group_of[::-1], steps[::-1], strict=True)
-        if labels[at]
-    }
-    padding_of, written = defaultdict[int, list[Span]](list), defaultdict[int, list[Span]](list)
+    purposes = _purposes(recorded, uses, groups)
+    padding_of = defaultdict[int, list[Span]](list)
     for use, spans in paddings.items():
         padding_of[group_of[use]] += spans
-    stores = uses.is_write & (uses.memory == _DDR)
-    for group, *span in np.column_stack([groups.of_use, uses.low, uses.high])[stores].tolist():
-        written[group].append(tuple(span))
+        # What a store leaves unfilled must be padding in its output too.
+        if recorded.kinds[steps[use]] is p.Store and purposes[group_of[use + 1]] == "output":
+            shift = int(uses.low[use + 1] - uses.low[use])
+            padding_of[group_of[use + 1]] += [(low + shift, high + shift) for low, high in spans]
     tensors, copies = list[p.Tensor](), Counter[str]()
-    firsts = uses.memory[groups.first], uses.is_write[groups.first], groups.low, groups.high
-    for group, (memory, is_made, low, high) in enumerate(np.column_stack(firsts).tolist()):
-        label, space = label_of.get(group, "result"), _SPACES[memory]
+    places = np.column_stack([uses.memory[groups.first], groups.low, groups.high]).tolist()
+    for group, label in enumerate(_labels(recorded, uses, groups)):
+        memory, low, high = places[group]
         copies[label] += 1
-        is_scratch = space != "ddr" or (is_made and merged(written[group]) == [(low, high)])
-        purpose: p.Purpose = "scratch" if is_scratch else "input"
         padding = padding_within(padding_of[group], low, high) if group in padding_of else ()
-        name = f"{label}@{space} {copies[label]}"
-        tensors.append(p.Tensor(name, space, low, high - low, purpose, padding))
-    operands = Operands(tensors, [[] for _ in labels], [[] for _ in labels], recorded.awaited)
+        name, purpose = f"{label}@{_SPACES[memory]} {copies[label]}", purposes.get(group, "scratch")
+        tensors.append(p.Tensor(name, _SPACES[memory], low, high - low, purpose, padding))
+    reads, writes = ([list[p.View]() for _ in recorded.kinds] for _ in range(2))
+    operands = Operands(tensors, reads, writes, recorded.awaited)
     extents = (uses.low - groups.low[groups.of_use]).tolist(), (uses.high - uses.low).tolist()
     views = map(p.View, [tensors[group].name for group in group_of], *extents)
     for step, is_write, view in zip(steps, uses.is_write.tolist(), views, strict=True):
         (operands.writes if is_write else operands.reads)[step].append(view)
     return operands
+
+
+def _labels(recorded: Recorded, uses: Uses, groups: Groups) -> list[str]:
+    """Per group, the name that its first copy gives it, or else the step that makes it."""
+    copied, results = map(recorded.texts, ("tensor", "results"))
+    pairs = zip(groups.of_use[::-1].tolist(), uses.position[::-1].tolist(), strict=True)
+    labels = {group: copied[step] for group, step in pairs if copied[step]}
+    # A step's results are its last uses.
+    steps = uses.position[groups.first]
+    from_the_end = np.searchsorted(uses.position, steps, "right") - groups.first
+    for group, (step, place) in enumerate(np.column_stack([steps, from_the_end]).tolist()):
+        if group not in labels:
+            made = results[step].split(", ")
+            labels[group] = (place <= len(made) and made[-place]) or "result"
+    return [labels[group] for group in range(len(steps))]
+
+
+def _purposes(recorded: Recorded, uses: Uses, groups: Groups) -> dict[int, p.Purpose]:
+    """Of the groups in DDR. The host fills those that the program does not, whatever they were."""
+    stated, written = recorded.texts("purpose"), defaultdict[int, list[Span]](list)
+    stores = uses.is_write & (uses.memory == _DDR)
+    for group, *span in np.column_stack([groups.of_use, uses.low, uses.high])[stores].tolist():
+        written[group].append(tuple(span))
+    first, purposes = uses.take(groups.first), dict[int, p.Purpose]()
+    rows = np.column_stack(
+        [np.arange(len(groups.first)), first.position, first.is_write, groups.low, groups.high]
+    )
+    for group, step, is_made, low, high in rows[first.memory == _DDR].tolist():
+        if is_made and merged(written[group]) == [(low, high)]:
+            purposes[group] = "output" if stated[step] == "output" else "scratch"
+        else:
+            purposes[group] = "constant" if stated[step] == "constant" else "input"
+    return purposes
 
 
 def _uses(recorded: Recorded) -> Uses:

@@ -55,7 +55,7 @@ def repeated_copies(now: Simulated) -> Iterator[Bottleneck]:
                 stalls,
                 min(2 * moving, now.cycles - now.lasting_floor),
                 _evidence(now, group, is_trip),
-                _trip_changes(repeated) if is_trip else _reload_changes(now, group, factors),
+                _trip_changes(now, repeated) if is_trip else _reload_changes(now, group, factors),
             )
 
 
@@ -108,8 +108,10 @@ def _evidence(now: Simulated, group: list[Repeated], is_trip: bool) -> str:
     )
 
 
-def _trip_changes(trip: Repeated) -> Iterator[Change]:
-    words = f"Keep what '{trip.name}' brings back in OCM, and drop its store."
+def _trip_changes(now: Simulated, trip: Repeated) -> Iterator[Change]:
+    stored = now.kernel.tensor_named[now.copy_at(trip.copies[0]).reads[0].tensor]
+    store = "" if stored.purpose == "output" else ", and drop its store"
+    words = f"Keep what '{trip.name}' brings back in OCM{store}."
     yield Change(words, [Call(drop_round_trip, trip.name)])
 
 
