@@ -19,13 +19,13 @@ from gpnpu_perf.analysis.sizing.fitting import (
     Problem,
     constants_named,
 )
-from gpnpu_perf.analysis.sizing.kernel_cache import KernelCache, is_model
+from gpnpu_perf.analysis.sizing.kernel_cache import KernelCache
 from gpnpu_perf.analysis.sizing.measurements import Measurement, read_measurements
 from gpnpu_perf.common.errors import GpnpuError, notify
 from gpnpu_perf.common.files import PathLike, plan_outputs, require_ours, signed, write_text
 from gpnpu_perf.common.progress import progress
 from gpnpu_perf.common.shown import Shown
-from gpnpu_perf.inputs.kernels import MachineLike
+from gpnpu_perf.inputs.kernels import MachineLike, is_model
 from gpnpu_perf.machine import Machine, load_machine, preset_names
 from gpnpu_perf.machine.files import DEFAULT_PRESET, FORMAT_VERSION
 from gpnpu_perf.npu import sim

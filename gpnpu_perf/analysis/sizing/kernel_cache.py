@@ -1,10 +1,9 @@
 """One kernel or model on many machines, compiled again only when that would change it."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from gpnpu_perf.inputs.kernels import KernelLike, load_kernel
+from gpnpu_perf.inputs.kernels import KernelLike, is_model, load_kernel
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.kernel import Kernel
 
@@ -14,10 +13,6 @@ TIMING_ONLY = (
     "ddr_axi_width", "pls_bytes_per_cycle", "icache_fill_cycles", "dma_setup_cycles",
     "dma_latency_cycles", "host_microseconds", "host_bw", "host_threads", "host_output_passes",
 )  # fmt: skip
-
-
-def is_model(source: KernelLike) -> bool:
-    return isinstance(source, str | Path) and Path(source).suffix.lower() == ".onnx"
 
 
 class KernelCache:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from gpnpu_perf.analysis.sizing.grid import DIM
 from gpnpu_perf.common.errors import GpnpuError, listed, notify
 from gpnpu_perf.common.files import PathLike, read_text
 from gpnpu_perf.common.quantities import parse_count, parse_number, parsed
@@ -25,7 +26,6 @@ _MEASURES: dict[str, tuple[Measure, float]] = {
 }
 _DESCRIPTIONS = ("model", "board", "cores", "clock_mhz", "quantize")
 _SETTINGS = {setting.name for setting in fields(Machine)} - {"name"}
-_DIM = "dim."
 _TEXTS = ("model", "board", "quantize", "calibrated_on")
 # A figure whose only mark could be either, as in 1,330 or 1.330ms.
 _TWO_READINGS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?![\d.,])")
@@ -86,7 +86,7 @@ def _check_columns(path: PathLike, names: list[str]) -> None:
 
 
 def _is_used(name: str) -> bool:
-    return name in (*_DESCRIPTIONS, *_MEASURES, *_SETTINGS) or name.startswith(_DIM)
+    return name in (*_DESCRIPTIONS, *_MEASURES, *_SETTINGS) or name.startswith(DIM)
 
 
 def _rows(
@@ -129,8 +129,8 @@ def _header(path: PathLike, lines: list[str]) -> tuple[int, str, list[str]]:
 
 def _column_name(cell: str) -> str:
     name = cell.strip().strip('"').strip()
-    if name.lower().startswith(_DIM):  # a size's own name keeps its case
-        return _DIM + name[len(_DIM) :]
+    if name.lower().startswith(DIM):  # a size's own name keeps its case
+        return DIM + name[len(DIM) :]
     return "_".join(re.sub(r"[-()\[\]]", " ", name.lower()).split())
 
 
@@ -146,7 +146,7 @@ def _with_points(cells: dict[str, str], mark: str | None) -> dict[str, str]:
     """The cells, with a point for each decimal comma. A figure with two readings is refused."""
     figures = {name: text for name, text in cells.items() if name not in _TEXTS}
     for name, text in figures.items():
-        found, is_count = _TWO_READINGS.match(text), name == "cycles" or name.startswith(_DIM)
+        found, is_count = _TWO_READINGS.match(text), name == "cycles" or name.startswith(DIM)
         if mark == ",":
             is_unclear = found and (found[1] == "." or is_count)
         else:
@@ -179,7 +179,7 @@ def _measurements(line: int, cells: dict[str, str], folder: Path) -> list[Measur
     settings = {n: text for n, text in cells.items() if n in _SETTINGS}
     if "clock_mhz" in cells:
         settings["clock"] = f"{positive('clock_mhz', parse_number)}MHz"
-    dims = {n[len(_DIM) :]: parsed(parse_count, cells[n], n) for n in cells if n.startswith(_DIM)}
+    dims = {n[len(DIM) :]: parsed(parse_count, cells[n], n) for n in cells if n.startswith(DIM)}
     options = {"quantize": cells.get("quantize"), "dims": dims}
     return [
         Measurement(

@@ -22,11 +22,11 @@ from gpnpu_perf.analysis.sizing.grid import (
     parse_costs,
     require_given_once,
 )
-from gpnpu_perf.analysis.sizing.kernel_cache import KernelCache, is_model
+from gpnpu_perf.analysis.sizing.kernel_cache import KernelCache
 from gpnpu_perf.analysis.sizing.parameters import built_for_each, keywords_per_point
 from gpnpu_perf.common.errors import GpnpuError, notify, unknown_name
 from gpnpu_perf.common.files import PathLike
-from gpnpu_perf.inputs.kernels import PARAMETER, KernelLike, load_kernel
+from gpnpu_perf.inputs.kernels import PARAMETER, KernelLike, is_model, load_kernel
 from gpnpu_perf.npu import sim
 from gpnpu_perf.npu.kernel import Kernel
 from gpnpu_perf.sql import Result
@@ -94,7 +94,7 @@ def run_sweep(
         writer = stack.enter_context(writer_of(folder))
         outcomes = add(writer, candidates, workers, "Sweeping", _tell_each_note_once)
     rows = _summary_rows(points, outcomes, kept=store is not None)
-    for note in _plateau_notes(points, rows, is_model=is_model(kernel)):
+    for note in _plateau_notes(points, rows, is_compiled=is_model(kernel)):
         notify(note)
     for note in _assumption_notes(points, outcomes):
         notify(note)
@@ -256,9 +256,14 @@ def is_one_inference(rows: Sequence[dict[str, Any]]) -> bool:
     return all(abs(row[RATE] * row["microseconds"] / 1e6 - 1) < 0.01 for row in ran)
 
 
+def numbers_first(value: Any) -> tuple[bool, Any]:
+    """A key to sort a setting's values by, since a script's parameter may take words too."""
+    return isinstance(value, str), value
+
+
 def smallest_fast_points(rows: list[dict[str, Any]], names: list[str]) -> list[dict[str, Any]]:
     """The nearly fastest points that no other such point undercuts in every setting."""
-    if not all(type(rows[0][name]) in (int, float) for name in names):
+    if not all(type(row[name]) in (int, float) for row in rows for name in names):
         return []
     least: list[dict[str, Any]] = []
     # In this order a point can only be undercut by an earlier one, so one pass finds the front.
@@ -270,7 +275,7 @@ def smallest_fast_points(rows: list[dict[str, Any]], names: list[str]) -> list[d
 
 
 def _plateau_notes(
-    points: Sequence[Point], rows: Sequence[Row], *, is_model: bool
+    points: Sequence[Point], rows: Sequence[Row], *, is_compiled: bool
 ) -> Iterator[str]:
     """Per setting and limit, a sentence on the widest range where the setting changes nothing."""
     ran = [
@@ -283,13 +288,13 @@ def _plateau_notes(
             lines.setdefault(others, []).append((point, row))
         found: dict[str, list[tuple[int, Point, Point]]] = {}
         for line in lines.values():
-            line.sort(key=lambda each: (isinstance(value := each[0].values[name], str), value))
+            line.sort(key=lambda each: numbers_first(each[0].values[name]))
             for is_flat, group in groupby(
                 pairwise(line), lambda pair: _same(pair[0][1], pair[1][1])
             ):
                 if is_flat and (steps := list(group)):
                     (low, row), (high, _) = steps[0][0], steps[-1][1]
-                    reason = _reason(name, low, row, is_model)
+                    reason = _reason(name, low, row, is_compiled)
                     found.setdefault(reason, []).append((len(steps), low, high))
         for reason, plateaus in found.items():
             _, low, high = max(plateaus, key=lambda plateau: plateau[0])
@@ -347,18 +352,16 @@ def _spill_note(
 
     point, row = max(ran, key=written)
     keywords = _keywords_per_variant(path, compiling, points)[point.variant]
-    options = {name.removesuffix("_ops"): value for name, value in keywords.items()}
-    if not (spills := spills_of(path, point.machine, **options)):
+    if not (spills := spills_of(path, point.machine, **keywords)):
         return None
-    larger = point.machine.with_settings(ocm_size=spills.ocm_size)
-    kernel = load_kernel(path, larger, **keywords)
-    rate = sim.simulate(kernel, larger, "coarse", deployment=point.deployment).inferences_per_second
+    unspilled = sim.simulate(spills.kernel, spills.machine, "coarse", deployment=point.deployment)
+    rate, megabytes = unspilled.inferences_per_second, spills.machine.ocm_size >> 20
     if rate <= NEARLY_FASTEST * row[RATE]:
         return None
     where = ", ".join(f"{name}={point.typed[name]}" for name in point.values)
     return (
         f"spills lower the rate at {where}: {spills.share:.0%} of the DDR traffic is activations "
-        f"that do not fit on chip. ocm_size={spills.ocm_size >> 20}MB ends them, and gives "
+        f"that do not fit on chip. ocm_size={megabytes}MB ends them, and gives "
         f"{rate:,.1f} inferences a second, up from {row[RATE]:,.1f}"
     )
 
@@ -369,7 +372,7 @@ def _same(one: Row, other: Row) -> bool:
     return math.isclose(one[RATE], other[RATE], rel_tol=_SAME) and bool(no_sooner)
 
 
-def _reason(name: str, low: Point, row: Row, is_model: bool) -> str:
+def _reason(name: str, low: Point, row: Row, is_compiled: bool) -> str:
     machine = low.machine
     bus = f"{float(machine.bus_rate) * machine.clock / 1e9:,.1f} GB/s"
     if name in _OF_THE_MEMORY:
@@ -388,7 +391,7 @@ def _reason(name: str, low: Point, row: Row, is_model: bool) -> str:
     elif name == "repeat":
         return "the rate is steady already"
     elif name in ("ocm_size", "lrm_size"):
-        if is_model:
+        if is_compiled:
             is_once = name == "ocm_size" and low.deployment.repeat == 1
             return "one inference needs no more" if is_once else "no more can stay on chip"
         return "the kernel fits already, and keeps the schedule that it was written with"

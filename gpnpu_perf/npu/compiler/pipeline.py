@@ -36,7 +36,7 @@ _MOST_RIVALS, _RIVAL_STEPS = 4, 10_000  # that many tiles take about three secon
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords of `compile_onnx` and `spills_of`."""
+    """The keywords of `compile_onnx`."""
 
     quantize: str | None = None  # costs a float model as if it were int8, int4 or fp16
     dims: Mapping[str, int] | None = None  # the values of symbolic sizes
@@ -54,15 +54,18 @@ def compile_onnx(path: PathLike, machine: Machine, **options: Any) -> Kernel:
 
 class Spills(NamedTuple):
     share: float  # of the DDR traffic
-    ocm_size: int  # with which there are none
+    machine: Machine  # with enough OCM for there to be none
+    kernel: Kernel  # compiled for that machine
 
 
-def spills_of(path: PathLike, machine: Machine, **options: Any) -> Spills | None:
-    """What `compile_onnx` would spill, if more OCM can end that.
+def spills_of(
+    path: PathLike, machine: Machine, allow_unknown_ops: bool = False, **options: Any
+) -> Spills | None:
+    """What a model spills, if more OCM can end that. The keywords are those of `load_kernel`.
 
     The size is in whole MB. It is found by planning the model again, so it is known to suffice.
     """
-    with _model(path, machine, Options(**options)) as model:
+    with _model(path, machine, Options(allow_unknown=allow_unknown_ops, **options)) as model:
 
         def spilling(target: Machine) -> Plan | None:
             plans = model.finalists(target)
@@ -79,7 +82,9 @@ def spills_of(path: PathLike, machine: Machine, **options: Any) -> Spills | None
         while not suffices(high):
             low, high = high + 1, 2 * high
         least = low + bisect_left(range(low, high), True, key=suffices)
-        return Spills(plan.spilled_bytes / plan.ddr_bytes, least * _MB)
+        larger = machine.with_settings(ocm_size=least * _MB)
+        _, kernel = model.fastest(model.finalists(larger), larger)
+        return Spills(plan.spilled_bytes / plan.ddr_bytes, larger, kernel)
 
 
 @dataclass(frozen=True)
@@ -105,10 +110,8 @@ class _Model:
 
     def fastest(self, plans: list[Plan], machine: Machine) -> tuple[Plan, Kernel]:
         """Timed at the default machine's rates, since a schedule must not depend on bandwidth."""
-        graph, reference = (
-            self.graph,
-            load_machine(pes=machine.pes, macs_per_pe=machine.macs_per_pe),
-        )
+        graph = self.graph
+        reference = load_machine(pes=machine.pes, macs_per_pe=machine.macs_per_pe)
         notes, tokens = _notes(graph, machine, self.precision), tokens_of(graph)
 
         def built(plan: Plan) -> tuple[Plan, Kernel]:

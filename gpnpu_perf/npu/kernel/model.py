@@ -1,10 +1,12 @@
 """The kernel: an immutable program over placed tensors, the rules that it obeys, and its costs."""
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from itertools import pairwise
+from typing import Any, TypeVar, cast
 
 from gpnpu_perf.common.errors import GpnpuError, unknown_name
 from gpnpu_perf.common.shown import Shown
@@ -16,6 +18,7 @@ MAX_LOOP_DEPTH = 16
 MAX_INSTRUCTIONS = 20_000_000
 MAX_ROWS = 1 << 20
 MAX_CODE_BYTES = 1 << 26
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,6 +113,24 @@ class Kernel(Shown):
     def _highest(self, space: p.Space) -> str:
         placed = (tensor for tensor in self.tensors if tensor.space == space)
         return max(placed, key=lambda tensor: tensor.address + tensor.nbytes).name
+
+
+def once_per_kernel(analyse: F) -> F:
+    """Keep each result for as long as its kernel lives. It must not refer to the kernel.
+
+    A search checks many rewrites against one kernel.
+    """
+    results: dict[Hashable, Any] = {}
+
+    @wraps(analyse)
+    def remembered(kernel: object, *options: Hashable) -> Any:
+        key = (id(kernel), *options)
+        if key not in results:
+            results[key] = analyse(kernel, *options)
+            weakref.finalize(kernel, results.pop, key, None)
+        return results[key]
+
+    return cast(F, remembered)
 
 
 def capacity(machine: Machine, space: p.Space) -> int:

@@ -1,6 +1,7 @@
 """Tensors and instructions: what a kernel is made of."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -423,6 +424,17 @@ def tensors_used(program: Iterable[Instruction]) -> set[str]:
     """In a program with no loops."""
     steps = (step for step in program if isinstance(step, Step))
     return {view.tensor for step in steps for view in step.reads + step.writes}
+
+
+def users_of(numbered: Iterable[tuple[int, Instruction]]) -> dict[str, list[int]]:
+    """Per tensor, the positions of the steps that use it."""
+    users: dict[str, list[int]] = defaultdict(list)
+    for position, step in numbered:
+        for view in step.reads + step.writes if isinstance(step, Step) else ():
+            found = users[view.tensor]
+            if not found or found[-1] != position:
+                found.append(position)
+    return users
 
 
 def waits_by_bytes(step: Instruction) -> bool:

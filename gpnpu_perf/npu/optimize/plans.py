@@ -11,10 +11,10 @@ from itertools import accumulate
 from gpnpu_perf.npu.kernel import program as p
 from gpnpu_perf.npu.kernel import rewrites
 from gpnpu_perf.npu.optimize.bottlenecks import Bottleneck, Call, Change
-from gpnpu_perf.npu.optimize.bottlenecks.bottleneck import Kind, stalls_by_holder, total
+from gpnpu_perf.npu.optimize.bottlenecks.bottleneck import Kind, stalls_by_name, total
 from gpnpu_perf.npu.optimize.bottlenecks.waste import factors_with, holding, is_one_tile
 from gpnpu_perf.npu.optimize.search import Budget, Improvement, Step, applied
-from gpnpu_perf.npu.optimize.simulated import LEAST_SHARE, Repeated, Simulated, Stall
+from gpnpu_perf.npu.optimize.simulated import NEGLIGIBLE_SHARE, Repeated, Simulated, Stall
 from gpnpu_perf.trace.graph.in_order import WaitKind
 
 _NEAR_THE_FLOOR = 1.02  # no other order of the steps is worth trying
@@ -53,12 +53,12 @@ def best_plan(start: Simulated, budget: Budget) -> list[Step]:
 
 def explained(step: Step) -> Improvement:
     """A plan's step answers the waits that it shortens most, by the name of their copy."""
-    before, after = (_waits_by_name(run) for run in (step.before, step.after))
+    before, after = (stalls_by_name(run) for run in (step.before, step.after))
     if not before:  # only fetches held the core
         first = step.before.positions_of(p.Step)[0]
         before = {step.before.step_at(first).name: [Stall(first, 0, 0, WaitKind.FETCH, first, 0)]}
     name = max(before, key=lambda name: total(before[name]) - total(after.get(name, ())))
-    stalls, old, new = before[name], step.before, step.after
+    stalls, old, new = sorted(before[name]), step.before, step.after
     evidence = (
         f"The core waits {total(old.stalls):,} cycles, {total(stalls):,} of them for '{name}'. "
         f"After the change it waits {total(new.stalls):,}."
@@ -68,13 +68,6 @@ def explained(step: Step) -> Improvement:
     about = step.kind, stalls[0].holder, stalls, step.saving, evidence
     bottleneck = Bottleneck(*about, iter(()), is_spread=True)
     return Improvement(step.kind, step.change, old, new, bottleneck)
-
-
-def _waits_by_name(run: Simulated) -> dict[str, list[Stall]]:
-    waits: dict[str, list[Stall]] = {}
-    for copy, stalls in stalls_by_holder(run, p.Transfer).items():
-        waits.setdefault(run.copy_at(copy).name, []).extend(stalls)
-    return {name: sorted(stalls) for name, stalls in waits.items()}
 
 
 def _best_extension(plan: _Plan, budget: Budget, useless: set[str]) -> _Plan | None:
@@ -157,7 +150,7 @@ def _fusing_the_start(plan: _Plan) -> Iterator[Candidate]:
         return
     first_layer = _layer_of(run, run.positions_of(p.Compute)[0])
     waited = run.end[first_layer[-1]] - sum(map(run.length, first_layer))
-    if waited < LEAST_SHARE * run.cycles or run.cycles < 1.005 * run.floors["DDR reads"]:
+    if waited < NEGLIGIBLE_SHARE * run.cycles or run.cycles < 1.005 * run.floors["DDR reads"]:
         return
     later = [at for at in computes if at > _layer_of(now, computes[0])[-1]]
     work = list(accumulate(map(now.length, later)))

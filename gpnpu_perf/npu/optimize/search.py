@@ -53,8 +53,7 @@ class Budget:
 
     def __init__(self, start: Simulated, total: int | None) -> None:
         if total is None:
-            affordable = _STEPS_REWRITTEN // max(len(start.times.start), 1)
-            total = min(max(affordable, _FEWEST_TRIALS), _MOST_TRIALS)
+            total = _trials(start, _STEPS_REWRITTEN, _FEWEST_TRIALS)
         if not isinstance(total, int) or total < 1:
             raise GpnpuError(f"the budget is {total!r}, but must be a whole number from 1.")
         self.total = self._limit = total
@@ -64,8 +63,7 @@ class Budget:
     @classmethod
     def for_advice(cls, start: Simulated) -> "Budget":
         """Smaller for a long kernel, since `report` and `open` wait for it too."""
-        affordable = _STEPS_FOR_ADVICE // max(len(start.times.start), 1)
-        return cls(start, min(max(affordable, _FEWEST_FOR_ADVICE), _MOST_TRIALS))
+        return cls(start, _trials(start, _STEPS_FOR_ADVICE, _FEWEST_FOR_ADVICE))
 
     @property
     def left(self) -> int:
@@ -92,6 +90,11 @@ class Budget:
     def showing_progress(self) -> Iterator[None]:
         with progress("Searching", self.total) as self._report:
             yield
+
+
+def _trials(start: Simulated, steps: int, fewest: int) -> int:
+    """As many as rewrite so many steps in all."""
+    return min(max(steps // max(len(start.times.start), 1), fewest), _MOST_TRIALS)
 
 
 def applied(change: Change, now: Simulated) -> Simulated | None:

@@ -20,13 +20,13 @@ from gpnpu_perf.npu.kernel.ranges import RangeMap, Span, without
 from gpnpu_perf.npu.kernel.rewrites.cutting import consumers
 from gpnpu_perf.npu.kernel.rewrites.selectors import Index, Selection, Selector
 from gpnpu_perf.npu.kernel.unroll import expand
-from gpnpu_perf.npu.sim.engine import schedule, stream_of
+from gpnpu_perf.npu.sim.engine import NO_HAND_OVERS, schedule, stream_of
 from gpnpu_perf.npu.sim.execution import Execution
-from gpnpu_perf.npu.sim.tracing import timeline_of
+from gpnpu_perf.npu.sim.tracing import timeline_of_cores
 from gpnpu_perf.trace.graph.in_order import FETCH, WORK, WaitKind
 from gpnpu_perf.trace.timeline import Timeline
 
-LEAST_SHARE = 0.0005  # of the run: a change that saves less is not reported
+NEGLIGIBLE_SHARE = 0.0005  # of the run: a change that saves less is not reported
 _OUTBOUND: dict[type, type[p.Transfer]] = {p.Load: p.Store, p.Read: p.Write}
 
 
@@ -101,7 +101,7 @@ class Simulated:
     @cached_property
     def least_saving(self) -> int:
         """A shorter wait is not worth a look."""
-        return max(int(self.cycles * LEAST_SHARE), 1)
+        return max(int(self.cycles * NEGLIGIBLE_SHARE), 1)
 
     @property
     def ddr_bytes(self) -> int:
@@ -138,10 +138,9 @@ class Simulated:
     def index(self) -> Index:
         return Index(self.program)
 
-    @property
     def timeline(self) -> Timeline:
         run = Execution(self.kernel, self.machine, self._stream, self.times)
-        return timeline_of(run, "standard")
+        return timeline_of_cores([run], NO_HAND_OVERS, "standard")
 
     @cached_property
     def start(self) -> list[int]:
@@ -278,11 +277,7 @@ class Simulated:
 
     @cached_property
     def _users(self) -> dict[str, list[int]]:
-        users = defaultdict(list)
-        for at, step in enumerate(self.program):
-            for view in step.reads + step.writes if isinstance(step, p.Step) else ():
-                users[view.tensor].append(at)
-        return users
+        return p.users_of(enumerate(self.program))
 
     @cached_property
     def _writes(self) -> dict[str, list[tuple[int, p.View]]]:

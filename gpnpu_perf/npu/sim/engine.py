@@ -15,8 +15,7 @@ from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.kernel import Kernel
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.check.findings import once_per_kernel
-from gpnpu_perf.npu.kernel.model import describe, step_cycles
+from gpnpu_perf.npu.kernel.model import describe, once_per_kernel, step_cycles
 from gpnpu_perf.npu.kernel.stream import QUEUES, Stream, offsets_of
 from gpnpu_perf.npu.kernel.unroll import expand
 from gpnpu_perf.npu.sim.loops.sharing import Cores, Memory

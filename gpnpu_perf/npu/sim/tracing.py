@@ -11,7 +11,6 @@ from gpnpu_perf.npu.kernel import program as p
 from gpnpu_perf.npu.kernel.stream import offsets_of
 from gpnpu_perf.npu.sim.core_slices import CoreSlices, instruction_args
 from gpnpu_perf.npu.sim.cores.races import Located
-from gpnpu_perf.npu.sim.engine import NO_HAND_OVERS
 from gpnpu_perf.npu.sim.execution import Execution, On, core_name, cores_of, lanes_of, processes_of
 from gpnpu_perf.trace.graph import NONE, Edges
 from gpnpu_perf.trace.graph.gpnpu import (
@@ -40,10 +39,6 @@ from gpnpu_perf.trace.timeline.grouping import ragged_indices
 
 _RATE_STEPS = 1000  # rates are summed as integers, so that they return to exactly zero
 LANE_NAME = "Hazards"
-
-
-def timeline_of(run: Execution, level: str) -> Timeline:
-    return timeline_of_cores([run], NO_HAND_OVERS, level)
 
 
 def timeline_of_cores(runs: Sequence[Execution], hand_overs: Edges, level: str) -> Timeline:

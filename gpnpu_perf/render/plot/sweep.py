@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from gpnpu_perf.analysis.sizing.grid import COST
-from gpnpu_perf.analysis.sizing.sweep import LATENCY, RATE, is_one_inference
+from gpnpu_perf.analysis.sizing.sweep import LATENCY, RATE, is_one_inference, numbers_first
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.render.plot.canvas import DPI, FAINT, INK, Picture
 from gpnpu_perf.render.sizing import cost_text
@@ -48,6 +48,8 @@ def draw_sweep(summary: "pd.DataFrame") -> Figure:
     for axes, (column, title) in zip(panels, shown.items(), strict=True):
         _draw_lines(axes, names, points, summary[column].astype(float).tolist())
         axes.set_ylabel(title)
+    subject = "Time" if len(shown) == 1 else "Rate and latency"
+    _add_title(figure, f"{subject} against {names[0]}")
     lines, labels = panels[0].get_legend_handles_labels()
     if labels:
         title = _as_plain_text(", ".join(names[1:]))
@@ -59,7 +61,7 @@ def _draw_lines(
     axes: Axes, names: Sequence[str], points: Sequence[Sequence[Any]], figures: Sequence[float]
 ) -> None:
     """A figure is NaN where the point does not run."""
-    steps = sorted({point[0] for point in points})
+    steps = sorted({point[0] for point in points}, key=numbers_first)
     lines: dict[tuple[Any, ...], list[float]] = {}
     for (step, *rest), time in zip(points, figures, strict=True):
         lines.setdefault(tuple(rest), [math.nan] * len(steps))[steps.index(step)] = time
@@ -101,6 +103,7 @@ def _draw_front(rows: Sequence[_Row], names: Sequence[str], costs: Sequence[str]
     panels = figure.subplots(1, len(costs), sharey=True, squeeze=False)[0]
     for axes, cost in zip(panels, costs, strict=True):
         _panel(axes, rows, named, cost, is_only=len(costs) == 1)
+    _add_title(figure, f"Rate against {' and '.join(costs)}")
     panels[0].set_ylabel("inferences a second")
     panels[0].set_ylim(0, 1.08 * max((row[RATE] for row in rows), default=1))
     panels[0].legend(loc="lower right", frameon=False)
@@ -150,6 +153,10 @@ def _panel(
     axes.margins(x=0.08)
     axes.grid(axis="y", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def _add_title(figure: Figure, text: str) -> None:
+    figure.suptitle(_as_plain_text(text), x=0.01, ha="left", color=INK)
 
 
 def _as_plain_text(text: str) -> str:

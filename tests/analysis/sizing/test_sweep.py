@@ -35,7 +35,22 @@ def test_the_table_names_the_least_machine_that_suffices(cli, tmp_path, monkeypa
     assert "of the fastest: ext_read_bw=64GBps, ocm_size=4MB\n" in shown
     assert shown.count("B of OCM") == 1
     assert max(map(len, shown.splitlines())) <= 80
-    assert "1MB (does not run)" in (tmp_path / "sweep.svg").read_text()
+    picture = (tmp_path / "sweep.svg").read_text()
+    assert "1MB (does not run)" in picture
+    assert "Time against ext_read_bw" in picture
+
+
+def test_a_parameter_may_take_numbers_and_words(cli, tmp_path):
+    (script := tmp_path / "either.py").write_text(
+        "from gpnpu_perf import KernelBuilder\n"
+        "def build(tile=None):\n"
+        "    k = KernelBuilder('either')\n"
+        "    k.compute('work', alu=500 if tile == 'auto' else tile)\n"
+        "    return k\n"
+    )
+    shown = cli("sweep", script, "--vary=kernel.tile=9,auto,10", "--plot", tmp_path / "sweep.svg")
+    assert shown.status == 0 and "auto" in shown.out
+    assert "auto" in (tmp_path / "sweep.svg").read_text()
 
 
 def test_a_wider_grid_simulates_only_its_new_points(store):

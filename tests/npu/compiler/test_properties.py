@@ -63,6 +63,9 @@ def test_more_ocm_is_never_slower(case):
     machine, compiled_for = case
     larger = [machine.with_settings(ocm_size=kb * 1024) for kb in (256, 400, 1024, 1500, 16384)]
     runs = [simulate(compiled_for(one), one) for one in larger]
+    default = load_machine().ext_read_bw
+    cycles = [simulate(r.kernel, r.machine.with_settings(ext_read_bw=default)).cycles for r in runs]
+    assert cycles == sorted(cycles, reverse=True)
     # Sub-batches are chosen at the default bandwidth, and a near tie may turn at this one.
     allowed = 1 if runs[0].kernel.batch == 1 else 1.05
     for number, run in enumerate(runs):

@@ -81,13 +81,11 @@ class Chooser:
         if self._model:
             kernel = self._retyped("input_type", names, "uint8")
         else:
-            tensors, step = (
-                {self._tensor[at] for at in loads},
-                next(iter(self._quantizing.values())),
-            )
+            tensors = {self._tensor[at] for at in loads}
             moves = [at for at in now.positions_of(p.Load, p.Read) if self._tensor[at] in tensors]
-            sizes = (sum(view.nbytes for view in views) for views in (step.writes, step.reads))
-            kernel = scaled(now.kernel, moves, min(next(sizes) / max(next(sizes), 1), 0.5))
+            step = next(iter(self._quantizing.values()))
+            narrow, wide = (sum(one.nbytes for one in side) for side in (step.writes, step.reads))
+            kernel = scaled(now.kernel, moves, min(narrow / max(wide, 1), 0.5))
             alone = [at for at, step in self._quantizing.items() if "+" not in step.operators]
             kernel = scaled(kernel, alone, 0)
         evidence = self._seen(stalls, loads, f"{_quoted(names)} as floats, only to quantize them")
@@ -134,11 +132,9 @@ class Chooser:
         if self._model:
             from gpnpu_perf.npu.compiler.pipeline import spills_of
 
-            options = {key.removesuffix("_ops"): one for key, one in self._model.options.items()}
-            if not (spills := spills_of(self._model.path, now.machine, **options)):
+            if not (spills := spills_of(self._model.path, now.machine, **self._model.options)):
                 return
-            size = spills.ocm_size
-            kernel = self._model.compiled(now.machine.with_settings(ocm_size=size))
+            size, kernel = spills.machine.ocm_size, spills.kernel
         else:
             roomy = now.machine.with_settings(ocm_size=ENDLESS_MEMORY["ocm_size"])
             kernel = rewrites.drop_round_trip(now.kernel, "load *", machine=roomy)

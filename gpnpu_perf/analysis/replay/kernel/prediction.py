@@ -15,9 +15,10 @@ from gpnpu_perf.common.errors import GpnpuError, listed
 from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.machine import Machine, load_machine
 from gpnpu_perf.npu.kernel import Kernel
-from gpnpu_perf.npu.sim.engine import Costs, schedule, schedule_cores, stream_of
+from gpnpu_perf.npu.optimize.simulated import Simulated
+from gpnpu_perf.npu.sim.engine import Costs, schedule_cores, stream_of
 from gpnpu_perf.npu.sim.execution import Execution, On, cores_of
-from gpnpu_perf.npu.sim.tracing import timeline_of, timeline_of_cores
+from gpnpu_perf.npu.sim.tracing import timeline_of_cores
 from gpnpu_perf.trace.graph import NONE, EdgeKind, Edges
 from gpnpu_perf.trace.graph.gpnpu import arrows_between_cores
 from gpnpu_perf.trace.timeline import Counters, Timeline
@@ -111,25 +112,20 @@ def predict_fixed(
         kernel, machine = edit.kernel or kernel, machine.with_settings(**edit.settings)
     machine = load_machine(machine, **changes.settings) if changes else machine
     kernel.require_fit(rebuilt.roomy(machine))
-    before = _alone(rebuilt.kernel, rebuilt.roomy(rebuilt.machine))
-    after = _alone(kernel, rebuilt.roomy(machine))
+    before = Simulated(rebuilt.kernel, rebuilt.roomy(rebuilt.machine))
+    after = Simulated(kernel, rebuilt.roomy(machine))
     runs = max((edit.runs for fix in fixes for edit in fix.edits), default=1)
     return Prediction(
-        -(-after.times.cycles // runs),
+        -(-after.cycles // runs),
         recorded.cycles,
-        before.times.cycles,
-        (before.times.cycles - recorded.cycles) / max(recorded.cycles, 1),
+        before.cycles,
+        (before.cycles - recorded.cycles) / max(recorded.cycles, 1),
         machine,
         (),
-        partial(timeline_of, after, "standard"),
+        after.timeline,
         rebuilt.has_addresses,
         rebuilt.machine.clock,
     )
-
-
-def _alone(kernel: Kernel, machine: Machine) -> Execution:
-    stream = stream_of(kernel)
-    return Execution(kernel, machine, stream, schedule(stream, kernel, machine))
 
 
 def predict_kernels(timeline: Timeline, changes: Changes, scope: Scope) -> Prediction:

@@ -16,7 +16,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.check.findings import Difference, Site, once_per_kernel
+from gpnpu_perf.npu.kernel.check.findings import Difference, Site
 from gpnpu_perf.npu.kernel.check.provenance import (
     Run,
     Value,
@@ -28,7 +28,7 @@ from gpnpu_perf.npu.kernel.check.provenance import (
     row_work,
     sizes_of,
 )
-from gpnpu_perf.npu.kernel.model import Kernel
+from gpnpu_perf.npu.kernel.model import Kernel, once_per_kernel
 from gpnpu_perf.npu.kernel.ranges import Span
 
 Operands = tuple[Value, ...]

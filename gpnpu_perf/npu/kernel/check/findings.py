@@ -1,10 +1,7 @@
 """What a check reports."""
 
-import weakref
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any, Literal, TypeVar, cast
+from typing import Literal
 
 from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.npu.kernel.program import Space, Step
@@ -23,7 +20,6 @@ HazardKind = Literal[
 DifferenceKind = Literal[
     "operand", "extra_step", "missing_step", "output", "tensor", "tiling", "unproved"
 ]
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -104,21 +100,3 @@ class CheckResult(Shown):
 
 def _times(count: int) -> str:
     return f" This happens {count:,} times." if count > 1 else ""
-
-
-def once_per_kernel(analyse: F) -> F:
-    """Keep each result for as long as its kernel lives. It must not refer to the kernel.
-
-    A search checks many rewrites against one kernel.
-    """
-    results: dict[Hashable, Any] = {}
-
-    @wraps(analyse)
-    def remembered(kernel: object, *options: Hashable) -> Any:
-        key = (id(kernel), *options)
-        if key not in results:
-            results[key] = analyse(kernel, *options)
-            weakref.finalize(kernel, results.pop, key, None)
-        return results[key]
-
-    return cast(F, remembered)

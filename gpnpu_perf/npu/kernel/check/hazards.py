@@ -9,9 +9,9 @@ import numpy as np
 
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.check.findings import Bytes, Hazard, HazardKind, Site, once_per_kernel
+from gpnpu_perf.npu.kernel.check.findings import Bytes, Hazard, HazardKind, Site
 from gpnpu_perf.npu.kernel.loops.memory import MemoryScan
-from gpnpu_perf.npu.kernel.model import Kernel, capacity
+from gpnpu_perf.npu.kernel.model import Kernel, capacity, once_per_kernel
 from gpnpu_perf.npu.kernel.ranges import RangeMap, without
 from gpnpu_perf.npu.kernel.stream import QUEUES, Order, Stream, offsets_of
 from gpnpu_perf.npu.kernel.unroll import expand

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import cast, get_args
 
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.check.findings import Difference, Site, once_per_kernel
+from gpnpu_perf.npu.kernel.check.findings import Difference, Site
 from gpnpu_perf.npu.kernel.loops.memory import Origins
-from gpnpu_perf.npu.kernel.model import Kernel
+from gpnpu_perf.npu.kernel.model import Kernel, once_per_kernel
 from gpnpu_perf.npu.kernel.ranges import Span
 from gpnpu_perf.npu.kernel.rows import band_of, row_count
 from gpnpu_perf.npu.kernel.unroll import expand

@@ -19,8 +19,7 @@ from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.machine import Machine, load_machine
 from gpnpu_perf.npu.kernel import program as p
 from gpnpu_perf.npu.kernel.check import CheckResult, check
-from gpnpu_perf.npu.kernel.check.findings import once_per_kernel
-from gpnpu_perf.npu.kernel.model import Kernel
+from gpnpu_perf.npu.kernel.model import Kernel, once_per_kernel
 from gpnpu_perf.npu.kernel.rewrites.dataflow import Dataflow, separate_buffers, separated
 from gpnpu_perf.npu.kernel.rewrites.placing import packed_addresses, place_buffers
 from gpnpu_perf.npu.kernel.rewrites.refusal import RewriteError
@@ -68,16 +67,6 @@ def _dataflow_of(kernel: Kernel) -> Dataflow:
     return separated(Dataflow(kernel.tensor_named, program, range(len(program))))
 
 
-def _users(numbered: Iterable[tuple[int, p.Instruction]]) -> dict[str, list[int]]:
-    users: dict[str, list[int]] = defaultdict(list)
-    for position, step in numbered:
-        for view in step.reads + step.writes if isinstance(step, p.Step) else ():
-            found = users[view.tensor]
-            if not found or found[-1] != position:
-                found.append(position)
-    return users
-
-
 class Draft:
     """Positions stay those of the unrolled kernel, since edits take effect only at the end."""
 
@@ -105,8 +94,7 @@ class Draft:
 
     @cached_property
     def users(self) -> dict[str, list[int]]:
-        """Per tensor, the positions of the steps that use it."""
-        return _users(enumerate(self.program))
+        return p.users_of(enumerate(self.program))
 
     def copy_at(self, position: int) -> p.Transfer:
         copy = self.program[position]
@@ -147,7 +135,7 @@ class Draft:
             self._separate.update(buffers)
             for position, step in zip(positions, steps, strict=True):
                 self.program[position] = step
-            users = _users(zip(positions, steps, strict=True))
+            users = p.users_of(zip(positions, steps, strict=True))
             self.users.update({buffer: users[buffer] for buffer in buffers})
 
     def relocate(self, positions: Iterable[int], side: Literal["reads", "writes"]) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.kernel import program as p
 from gpnpu_perf.npu.kernel.model import Kernel, describe
-from gpnpu_perf.npu.kernel.ranges import Span, merged, without
+from gpnpu_perf.npu.kernel.ranges import Span, merged, padding_within, without
 from gpnpu_perf.npu.kernel.rewrites.cutting import (
     as_one_copy,
     consumers,
@@ -199,7 +199,7 @@ def _declare_padding_in_targets(draft: Draft, position: int) -> None:
         )
         spans = (left for span in padding for left in without(*span, data))
         added = [(target.offset + low, target.offset + high) for low, high in spans]
-        every = tuple((low, high - low) for low, high in merged(added + tensor.padding_spans(0)))
+        every = padding_within(added + tensor.padding_spans(0), 0, tensor.nbytes)
         draft.tensors[tensor.name] = replace(tensor, padding=every)
 
 

@@ -18,7 +18,7 @@ from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.kernel import program as p
 from gpnpu_perf.npu.kernel.model import Kernel, capacity, describe
 from gpnpu_perf.npu.kernel.placement import bytes_in_use
-from gpnpu_perf.npu.kernel.ranges import RangeMap, Span, merged, without
+from gpnpu_perf.npu.kernel.ranges import RangeMap, Span, merged, padding_within, without
 from gpnpu_perf.npu.kernel.rewrites.cutting import piece_of
 from gpnpu_perf.npu.kernel.rewrites.dataflow import (
     Dataflow,
@@ -306,14 +306,14 @@ class _Layout:
         tensors = {}
         for overlay in dict.fromkeys(self._overlays.values()):
             first = self._tensors[next(iter(overlay.offsets))]
-            padding = merged(
+            spans = (
                 span
                 for name, offset in overlay.offsets.items()
                 for span in self._tensors[name].padding_spans(offset - overlay.span[0])
             )
-            spans = tuple((low, high - low) for low, high in padding)
+            padding = padding_within(spans, 0, overlay.nbytes)
             tensors[first.name] = p.Tensor(
-                first.name, first.space, 0, overlay.nbytes, padding=spans
+                first.name, first.space, 0, overlay.nbytes, padding=padding
             )
         return tensors
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from gpnpu_perf.common.errors import listed
 from gpnpu_perf.npu.kernel import Kernel
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.check.findings import once_per_kernel
+from gpnpu_perf.npu.kernel.model import once_per_kernel
 from gpnpu_perf.npu.optimize.simulated import Opening, Simulated, Stall
 from gpnpu_perf.trace.graph.in_order import WaitKind
 
@@ -76,6 +76,14 @@ def stalls_by_holder(now: Simulated, *kinds: type) -> dict[int, list[Stall]]:
     for stall in now.stalls:
         if stall.kind != WaitKind.FETCH and isinstance(now.program[stall.holder], kinds):
             found.setdefault(stall.holder, []).append(stall)
+    return found
+
+
+def stalls_by_name(now: Simulated) -> dict[str, list[Stall]]:
+    """The waits for the copies of each name."""
+    found: dict[str, list[Stall]] = {}
+    for copy, stalls in stalls_by_holder(now, p.Transfer).items():
+        found.setdefault(now.copy_at(copy).name, []).extend(stalls)
     return found
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from gpnpu_perf.common.errors import listed
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.check.findings import once_per_kernel
+from gpnpu_perf.npu.kernel.model import once_per_kernel
 from gpnpu_perf.npu.kernel.rewrites import (
     coalesce_copies,
     double_buffer,
@@ -26,6 +26,7 @@ from gpnpu_perf.npu.optimize.bottlenecks.bottleneck import (
     packed,
     quoted,
     stalls_by_holder,
+    stalls_by_name,
     total,
     where,
 )
@@ -243,11 +244,8 @@ def exposed_reads(now: Simulated) -> Iterator[Bottleneck]:
 
 def exposed_repeats(now: Simulated) -> Iterator[Bottleneck]:
     """Copies of one name, as in a loop over tiles."""
-    by_name: dict[str, list[Stall]] = {}
-    for copy, stalls in stalls_by_holder(now, p.Transfer).items():
-        by_name.setdefault(now.copy_at(copy).name, []).extend(stalls)
     chain_of = _chain_of_each(now)
-    for name, stalls in by_name.items():
+    for name, stalls in stalls_by_name(now).items():
         copies = sorted({stall.holder for stall in stalls})
         chain = chain_of[copies[0]]
         if chain[0] < copies[0] and copies[-1] <= chain[-1]:

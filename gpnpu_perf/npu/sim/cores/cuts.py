@@ -85,7 +85,7 @@ def layer_starts(kernel: Kernel, program: list[p.Instruction], cores: int) -> Ar
 
 
 def balanced(
-    starts: Array, kernel: Kernel, flow: Producers, machine: Machine, cores: int, *, warm: bool
+    starts: Array, kernel: Kernel, producers: Producers, machine: Machine, cores: int, *, warm: bool
 ) -> list[int]:
     """Of `starts`, the position at which each core begins, and the program's end.
 
@@ -94,8 +94,8 @@ def balanced(
     """
     time = _reached(kernel, machine, warm)[starts]
     crossing = np.zeros(starts[-1] + 2, np.int64)
-    for piece, reader in flow.last_reader.items():
-        if not flow.is_fetch[piece.writer]:
+    for piece, reader in producers.last_reader.items():
+        if not producers.is_fetch[piece.writer]:
             crossing[piece.writer + 1] += piece.high - piece.low
             crossing[reader + 1] -= piece.high - piece.low
     crossing = np.cumsum(crossing)[starts]

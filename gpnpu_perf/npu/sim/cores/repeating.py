@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from gpnpu_perf.npu.kernel import Kernel
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.check.findings import once_per_kernel
+from gpnpu_perf.npu.kernel.model import once_per_kernel
 from gpnpu_perf.npu.kernel.placement import end_to_end
 from gpnpu_perf.npu.kernel.ranges import RangeMap
 from gpnpu_perf.npu.kernel.unroll import is_strided, unrolled_program
@@ -25,14 +25,14 @@ _OTHER = ""  # in place of a constant's name: any bytes that are not a constant'
 
 
 @dataclass(frozen=True)
-class Repeated:
+class RepeatedKernel:
     kernel: Kernel
     first_steps: int  # in the first inference; the others are all alike
     kept: frozenset[str]  # tensors in OCM that only the first inference fills
 
 
 @once_per_kernel
-def repeated(kernel: Kernel, repeat: int, ocm_size: int) -> Repeated:
+def repeated(kernel: Kernel, repeat: int, ocm_size: int) -> RepeatedKernel:
     """`repeat` is at least 2. Each inference is a region, and ends when all its DMAs have."""
     first: Sequence[p.Instruction]
     later: Sequence[p.Instruction]
@@ -45,7 +45,7 @@ def repeated(kernel: Kernel, repeat: int, ocm_size: int) -> Repeated:
         later = list(_in_a_loop(first))
     first, loop = _inference(first), p.Loop(repeat - 1, _inference(later))
     whole = dataclasses.replace(kernel, tensors=tensors, program=(*first, loop))
-    return Repeated(whole, _step_count(first), resident.kept if resident else frozenset())
+    return RepeatedKernel(whole, _step_count(first), resident.kept if resident else frozenset())
 
 
 def _inference(program: Sequence[p.Instruction]) -> tuple[p.Instruction, ...]:

@@ -33,11 +33,11 @@ def stages_of(
 ) -> tuple[list[Kernel], set[str]]:
     """A kernel for each core, and the tensors in DDR that one core writes and another uses."""
     program = unrolled_program(kernel)
-    starts, flow = layer_starts(kernel, program, cores), Producers(program)
+    starts, producers = layer_starts(kernel, program, cores), Producers(program)
     weights = sum(tensor.nbytes for tensor in kernel.tensors if tensor.purpose == "constant")
     warm = repeat > 1 and 2 * weights <= cores * machine.ocm_size
-    cuts = balanced(starts, kernel, flow, machine, cores, warm=warm)
-    splitter = _Splitter(kernel, machine, program, flow, cuts)
+    cuts = balanced(starts, kernel, producers, machine, cores, warm=warm)
+    splitter = _Splitter(kernel, machine, program, producers, cuts)
     programs = [splitter.stage(core) for core in range(cores)]
 
     used = list(map(p.tensors_used, programs))
@@ -64,17 +64,17 @@ class _Splitter:
         kernel: Kernel,
         machine: Machine,
         program: list[p.Instruction],
-        flow: Producers,
+        producers: Producers,
         cuts: list[int],
     ) -> None:
         self.tensors = dict(kernel.tensor_named)
         self._name, self._ocm_size = kernel.name, machine.ocm_size
-        self._program, self._flow, self._cuts = program, flow, cuts
+        self._program, self._producers, self._cuts = program, producers, cuts
         self._names, self._regions = p.UniqueNames(self.tensors), open_regions(program)
         self._free_ddr = kernel.footprint("ddr")
         self._flow_ids = count(len(program) + 1)
         self._mailboxes: dict[tuple[int, str], str] = {}  # per sender and tensor, its copy in DDR
-        self._read = {piece.writer for piece in flow.last_reader}
+        self._read = {piece.writer for piece in producers.last_reader}
         self._needs = [self._needed(*stage) for stage in pairwise(cuts)]
 
     def stage(self, core: int) -> tuple[p.Instruction, ...]:
@@ -97,13 +97,13 @@ class _Splitter:
 
     def _needed(self, first: int, stop: int) -> tuple[list[int], list[Piece]]:
         """The positions that a stage runs, and the results that it takes from earlier stages."""
-        flow, wanted, positions, taken = self._flow, set(), [], []
+        producers, wanted, positions, taken = self._producers, set(), [], []
         for at in reversed(range(stop)):
-            for_others = flow.is_fetch[at] and at in self._read
+            for_others = producers.is_fetch[at] and at in self._read
             if at in wanted or (at >= first and not for_others):
                 positions.append(at)
-                for piece in flow.inputs[at]:
-                    if flow.is_fetch[piece.writer]:
+                for piece in producers.inputs[at]:
+                    if producers.is_fetch[piece.writer]:
                         wanted.add(piece.writer)
                     elif piece.writer < first:
                         taken.append(piece)

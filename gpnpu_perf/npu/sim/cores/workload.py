@@ -15,8 +15,7 @@ from gpnpu_perf.common.quantities import parse_choice, parse_count, parsed
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.kernel import Kernel
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.check.findings import once_per_kernel
-from gpnpu_perf.npu.kernel.model import MAX_INSTRUCTIONS
+from gpnpu_perf.npu.kernel.model import MAX_INSTRUCTIONS, once_per_kernel
 from gpnpu_perf.npu.kernel.stream import Stream, offsets_of
 from gpnpu_perf.npu.sim.engine import NO_HAND_OVERS, stream_of
 from gpnpu_perf.trace.graph import EdgeKind, Edges
@@ -145,8 +144,7 @@ def accesses(stream: Stream, tensors: Collection[str]) -> Iterator[Access]:
     for step in np.flatnonzero(stream.per_step(lambda one: len(views(one)))).tolist():
         copy, indices = stream.instructions[stream.order[step]], stream.iterations[step].tolist()
         for view in views(copy):
-            offset = view.offset + sum(map(int.__mul__, view.strides, indices))
-            yield Access(step, isinstance(copy, p.Store), p.View(view.tensor, offset, view.nbytes))
+            yield Access(step, isinstance(copy, p.Store), view.at(indices))
 
 
 def _hand_overs(workload: Workload) -> Iterator[tuple[int, int]]:
