@@ -6,7 +6,6 @@ name says that it should: a damaged rank must give its error, and not pass for a
 
 import atexit
 import glob
-import json
 import re
 import shutil
 from collections import defaultdict
@@ -17,7 +16,7 @@ from gpnpu_perf.common.errors import GpnpuError, listed, notify
 from gpnpu_perf.common.files import PathLike, note_input, open_input, peek_input
 from gpnpu_perf.trace.formats import chrome, neuron, sqlite
 from gpnpu_perf.trace.formats.registry import Format, format_of
-from gpnpu_perf.trace.formats.source import Source, is_archive, unpack
+from gpnpu_perf.trace.formats.source import Source, head_text, is_archive, unpack
 
 # An archive as a folder: `job.zip/rank0.json` names a file in it.
 #
@@ -225,7 +224,7 @@ def _holds_a_trace(source: Source, file_format: Format | None) -> bool:
     if source.head.startswith(neuron.PARQUET):
         return source.name == neuron.MAIN_TABLE
     if file_format is chrome.FORMAT:
-        text = source.head.decode(json.detect_encoding(source.head), errors="ignore")
+        text = head_text(source.head)
         if _TRACE_KEY.search(text):
             return True
         # An object may have any amount of metadata before its events.

@@ -26,9 +26,7 @@ class ReadOptions:
 def unused_flags_notices(timeline: Timeline, options: ReadOptions) -> tuple[str, ...]:
     """`timeline` has its roles. Only a GPNPU has settings, and other chips take the bandwidths."""
     given = ["target"] * (options.target is not None) + [*map(setting_name, options.settings)]
-    if (
-        options.lanes is not None or timeline.unit == "cycle"
-    ):  # there, the clock says how long a cycle is
+    if options.lanes is not None or timeline.unit == "cycle":  # the clock gives a cycle's length
         given = [name for name in given if name != "clock"]
     if options.peak_flops is not None and not any(core.hosted for core in timeline.cores):
         others = unused_flags_notices(timeline, replace(options, peak_flops=None))

@@ -13,6 +13,7 @@ from gpnpu_perf.render.names import without_boilerplate
 from gpnpu_perf.render.plot.rows import ROLES, DrawnLane, busy_share, groups_of
 from gpnpu_perf.render.sentences import part_words
 from gpnpu_perf.render.table import time_text
+from gpnpu_perf.trace.capture.engines import CAUSE_OF_ROLE
 from gpnpu_perf.trace.timeline import Array, Role, Slices
 
 # These bound the page's size. A lane's longest slices have their names, and the rest are bars,
@@ -20,16 +21,7 @@ from gpnpu_perf.trace.timeline import Array, Role, Slices
 _MOST_NAMED, _MOST_BARS, _COLUMNS = 100, 2_000, 250
 _LEAST_NAMED, _LEAST_LABELLED, _LEAST_MARK = 0.003, 0.05, 0.004  # of the width
 _LONGEST_NAME = 100
-_PARTS_OF_ROLES = {
-    Role.COMPUTE: "compute",
-    Role.OFF_CHIP_READ: "off_chip_transfer",
-    Role.OFF_CHIP_WRITE: "off_chip_transfer",
-    Role.ON_CHIP_READ: "on_chip_transfer",
-    Role.ON_CHIP_WRITE: "on_chip_transfer",
-    Role.COLLECTIVE: "collective",
-    Role.FETCH: "instruction_fetch",
-    Role.LOST: "lost",
-}
+_PARTS_OF_ROLES = {Role.COMPUTE: "compute", Role.LOST: "lost", **CAUSE_OF_ROLE}
 _FACTS = ("gpnpu_category", "gpnpu_engine", "cause", "gpnpu_one_engine")
 
 

@@ -1,6 +1,7 @@
 """A trace file as a stream of bytes, whatever compression it has under whatever name."""
 
 import io
+import json
 import os
 import weakref
 from collections import Counter
@@ -159,6 +160,11 @@ class Source:
                 yield piece
         except OSError as error:
             raise GpnpuError(f"cannot read it ({error.strerror}). Check the disk.") from None
+
+
+def head_text(head: bytes) -> str:
+    """The start of a file, in whichever of JSON's encodings it has."""
+    return head.decode(json.detect_encoding(head), errors="ignore")
 
 
 def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

@@ -7,6 +7,7 @@ string id, or -1 if it is empty.
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Annotated, Any, TypeVar
@@ -44,10 +45,16 @@ def decoded(source: Source, layout: type[_Document], title: str) -> _Document:
         data += piece
         if len(data) > _MAX_JSON_BYTES:
             raise GpnpuError(f"it is {title}, and over the limit of 8 GB. Profile a shorter run.")
-    encoding = json.detect_encoding(source.head)
+    return decoded_bytes(data, layout, title)
+
+
+def decoded_bytes(data: bytes | bytearray, layout: type[_Document], title: str) -> _Document:
+    encoding = json.detect_encoding(data)
     try:
-        text = data if encoding == "utf-8" else data.decode(encoding, "replace")
-        return msgspec.json.decode(text, type=layout, strict=False)
+        if encoding == "utf-8":
+            with suppress(msgspec.DecodeError, UnicodeError):  # sound text needs no copy
+                return msgspec.json.decode(data, type=layout, strict=False)
+        return msgspec.json.decode(data.decode(encoding, "replace"), type=layout, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise GpnpuError(
             f"it is {title}, but cut short or damaged ({error}). Copy or export it again."

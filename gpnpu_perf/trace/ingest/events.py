@@ -45,7 +45,7 @@ class Peaks(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Header(msgspec.Struct, forbid_unknown_fields=True):
-    """`header.read_header` makes one from what was typed."""
+    """`read_header` makes one from what was typed."""
 
     version: _Count = FORMAT_VERSION
     unit: Unit | Literal[0, 1, 2] = "cycle"

@@ -252,3 +252,12 @@ def test_real_neuron_profiles_give_the_reference_answers(kernel, shared_traces, 
     copies = sum(name.startswith(("load", "store")) for _, _, name, _ in arrows(timeline))
     assert len(arrows(timeline)) - copies == answers["dependency_edges"]
     assert_perfetto_shows_all(timeline, tmp_path / "trace.pb")
+
+
+def test_a_text_that_is_not_utf8_is_repaired(tmp_path):
+    op = b'{"start_cycle": 0, "cycles": 5, "hvx": true, "htp_op": "caf\xe9"}'
+    (path := tmp_path / "qhas.json").write_bytes(
+        b'{"data":{"htp_op_instances":{"data":[%b]}}}' % op
+    )
+    timeline = gp.read_trace(path)
+    assert timeline.strings.get(timeline.slices.name[0]) == "caf\ufffd"

@@ -11,7 +11,17 @@ import numpy as np
 from gpnpu_perf.trace.capture import graph as keys
 from gpnpu_perf.trace.timeline import Array, Column, Role, Timeline
 
+#: What a wait for a transfer or a fetch is called in the reports.
+CAUSE_OF_ROLE = {
+    Role.OFF_CHIP_READ: "off_chip_transfer",
+    Role.OFF_CHIP_WRITE: "off_chip_transfer",
+    Role.ON_CHIP_READ: "on_chip_transfer",
+    Role.ON_CHIP_WRITE: "on_chip_transfer",
+    Role.COLLECTIVE: "collective",
+    Role.FETCH: "instruction_fetch",
+}
 RUNTIME_CAUSES = ("preamble", "epilogue")  # the kernel's author can change neither
+ENGINE = "gpnpu_engine"  # the arg that names a slice's engine
 ROOT_LANE = "Gap causes"
 IS_ROOT = "gpnpu_root"  # on the slices of that lane
 ONE_ENGINE = "gpnpu_one_engine"  # on the waits that this lane speaks for

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpnpu_perf.trace.capture import graph as keys
 from gpnpu_perf.trace.capture.engines import (
+    CAUSE_OF_ROLE,
     IS_ROOT,
     JOINT,
     LATENCY,
@@ -26,15 +27,7 @@ from gpnpu_perf.trace.graph.loops.chains import follow_chains
 from gpnpu_perf.trace.timeline import Args, Array, Column, Lane, Role, Slices, Timeline
 from gpnpu_perf.trace.timeline.grouping import Lookup, distinct_rows, present
 
-CAUSES = {
-    Role.COMPUTE: "engine",
-    Role.OFF_CHIP_READ: "off_chip_transfer",
-    Role.OFF_CHIP_WRITE: "off_chip_transfer",
-    Role.ON_CHIP_READ: "on_chip_transfer",
-    Role.ON_CHIP_WRITE: "on_chip_transfer",
-    Role.COLLECTIVE: "collective",
-    Role.FETCH: "instruction_fetch",
-}
+CAUSES = {Role.COMPUTE: "engine", **CAUSE_OF_ROLE}
 
 
 def with_roots(timeline: Timeline) -> Timeline:

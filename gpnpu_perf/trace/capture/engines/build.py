@@ -18,8 +18,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gpnpu_perf.trace.capture.engines import IS_ROOT, is_runtime
+from gpnpu_perf.trace.capture.engines import ENGINE, IS_ROOT, is_runtime
 from gpnpu_perf.trace.graph import NONE, EdgeKind, Edges, Graph
+from gpnpu_perf.trace.graph.in_order import ahead_in_queue
 from gpnpu_perf.trace.graph.model import graph_of_run
 from gpnpu_perf.trace.timeline import UNFINISHED, Array, Role, Timeline, is_transfer
 from gpnpu_perf.trace.timeline.grouping import Lookup, factorize_rows, present
@@ -95,7 +96,8 @@ def engine_graph(timeline: Timeline) -> EngineGraph:
     engine, _ = factorize_rows(
         [core, np.where(engine_of_slice[rows] >= 0, engine_of_slice[rows], ~lane)]
     )
-    in_queue, in_engine = _previous(queue, start, end), _previous(engine, start, end)
+    by_start = np.lexsort((end, start))
+    in_queue, in_engine = ahead_in_queue(queue, by_start), ahead_in_queue(engine, by_start)
     edges = Edges.joined(
         arrows,
         Edges.into_each(EdgeKind.ORDER, in_queue),
@@ -115,7 +117,7 @@ def engine_graph(timeline: Timeline) -> EngineGraph:
 
 def engines_of(timeline: Timeline) -> Array:
     """Per slice, the string id of its engine: the stated one, or else its lane's name."""
-    stated = timeline.args.column("gpnpu_engine").texts()
+    stated = timeline.args.column(ENGINE).texts()
     labels = timeline.strings.intern_all(lane.label for lane in timeline.lanes)
     return np.where(stated >= 0, stated, labels[timeline.slices.lane])
 
@@ -157,7 +159,7 @@ def _places(timeline: Timeline) -> tuple[Array, Array]:
     core[slices.lane[active]] = slices.core[active]
     computes = slices.role == Role.COMPUTE
     engine[slices.lane[computes]] = engines_of(timeline)[computes]
-    stated = timeline.args.column("gpnpu_engine").texts()
+    stated = timeline.args.column(ENGINE).texts()
     return core, np.where(stated >= 0, stated, engine[slices.lane])
 
 
@@ -178,14 +180,6 @@ def _takes_part(timeline: Timeline, core_of_lane: Array) -> Array:
     has_arrow &= (core_of_lane[slices.lane] >= 0) & (slices.role != Role.REGION)
     is_ours = timeline.args.column(IS_ROOT).present
     return np.asarray((work | waits | has_arrow) & (slices.end != UNFINISHED) & ~is_ours)
-
-
-def _previous(group: Array, start: Array, end: Array) -> Array:
-    order = np.lexsort((end, start, group))
-    previous = np.full(len(group), NONE)
-    follows = np.diff(group[order]) == 0
-    previous[order[1:][follows]] = order[:-1][follows]
-    return previous
 
 
 def _enclosing(queue: Array, previous: Array, start: Array, end: Array) -> Array:

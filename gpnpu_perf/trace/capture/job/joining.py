@@ -132,11 +132,8 @@ class Alignment:
     def _moved(self, at: int) -> Timeline:
         """A member with its times counted from the start of the job."""
         member = self.members[at]
-        timeline, slices, samples = (
-            member.timeline,
-            member.timeline.slices,
-            member.timeline.counters,
-        )
+        timeline = member.timeline
+        slices, samples = timeline.slices, timeline.counters
         lane_ns = self.shifts(at, member.clock_core.tolist())
         shift = np.array([_in_ticks(ns, timeline) for ns in lane_ns], np.int64)[slices.lane]
         end = np.where(slices.end == UNFINISHED, UNFINISHED, slices.end + shift)
@@ -159,9 +156,8 @@ class WholeJob:
     """A job of which only a few traces are in memory. Each of those has it as `whole_job`."""
 
     alignment: Alignment
-    report: Callable[
-        [str, Any], Any
-    ]  # `ranks` or `collectives` on all ranks, for a part of the run
+    #: `ranks` or `collectives` on all ranks, for a part of the run.
+    report: Callable[[str, Any], Any]
 
 
 def _is_joined(timeline: Timeline) -> bool:

@@ -70,6 +70,7 @@ def merged(timelines: Sequence[Timeline]) -> Timeline:
         incomplete=any(timeline.incomplete for timeline in timelines),
         loadable_file=None,
         sub_ns=None,
+        parents=None,
     )
 
 

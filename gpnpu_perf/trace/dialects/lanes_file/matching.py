@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpnpu_perf.trace.capture.devices import process_of_slices
+from gpnpu_perf.trace.capture.engines import ENGINE
 from gpnpu_perf.trace.dialects.lanes_file.fields import Fields, process_label
 from gpnpu_perf.trace.dialects.lanes_file.language import Pattern, Template
-from gpnpu_perf.trace.dialects.lanes_file.rules import CORE, ENGINE, RANK, LanesFile, Rule
+from gpnpu_perf.trace.dialects.lanes_file.rules import CORE, RANK, LanesFile, Rule
 from gpnpu_perf.trace.timeline import Array, Column, Core, Kind, Role, Timeline
 from gpnpu_perf.trace.timeline.grouping import factorize
 

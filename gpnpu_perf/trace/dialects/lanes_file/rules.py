@@ -13,6 +13,7 @@ from gpnpu_perf.common import quantities
 from gpnpu_perf.common.errors import GpnpuError, unknown_name
 from gpnpu_perf.common.files import PathLike, read_toml
 from gpnpu_perf.trace.capture.collectives import GROUP_SIZE, IDENTITY
+from gpnpu_perf.trace.capture.engines import ENGINE
 from gpnpu_perf.trace.capture.host import STATED_STEP
 from gpnpu_perf.trace.dialects.lanes_file.language import Formula, Pattern, Template, Where
 from gpnpu_perf.trace.timeline import Role
@@ -148,7 +149,7 @@ def validated(content: dict[str, Any], schema: type[_Table], where: str) -> _Tab
 
 FORMAT_VERSION = 1
 #: A rule's keys that state a fact, and the arg that holds each. A core and a rank go to no arg.
-CORE, RANK, ENGINE = "core", "rank", "gpnpu_engine"
+CORE, RANK = "core", "rank"
 _TEXTS = {"engine": ENGINE, "collective": IDENTITY} | {
     key: key for key in ("cause", "waiting_on", "source", "layer", "tensor")
 }

@@ -29,7 +29,7 @@ def assign(timeline: Timeline, options: ReadOptions) -> Timeline:
     from gpnpu_perf.trace.dialects.xla import clock, lines, statements, tpu
 
     if timeline.unit == "ns":
-        notices = tuple(device for device in timeline.notices if device != _CLOSING_EVENT)
+        notices = tuple(notice for notice in timeline.notices if notice != _CLOSING_EVENT)
         timeline = _from_json(replace(timeline, notices=notices))
     timeline = produced_by(timeline, "xla")
     devices = {
@@ -59,11 +59,9 @@ def assign(timeline: Timeline, options: ReadOptions) -> Timeline:
         hardware.of_device(device, options, timeline.ticks_per_second) for device in timeline.cores
     ]
     timeline = timeline.with_roles(timeline.slices.role, timeline.slices.core, cores)
-    return (
-        statements.with_host_side(statements.with_device_side(timeline))
-        if timeline.cores
-        else timeline
-    )
+    if not timeline.cores:
+        return timeline
+    return statements.with_host_side(statements.with_device_side(timeline))
 
 
 def _from_json(timeline: Timeline) -> Timeline:

@@ -22,6 +22,7 @@ from gpnpu_perf.trace.dialects.xla.hlo import (
 from gpnpu_perf.trace.dialects.xla.names import PATTERNS
 from gpnpu_perf.trace.timeline import Args, Array, Role, Slices, Timeline
 from gpnpu_perf.trace.timeline.grouping import (
+    Lookup,
     factorize,
     group_slices,
     ragged_indices,
@@ -104,10 +105,7 @@ def _arrows(
 
 def _latest(positions: Array, keys: Array, askers: Array, wanted: Array) -> Array:
     """For each asker, the last of the positions before it that has the key it wants, or -1."""
-    # With the key in the high bits, sorting orders by key and then by position.
-    ranked = np.append(-1, np.sort(keys.astype(np.int64) << 32 | positions))
-    found = ranked[np.searchsorted(ranked[1:], wanted.astype(np.int64) << 32 | askers)]
-    return np.where((found >> 32 == wanted) & (wanted >= 0), found & 0xFFFFFFFF, -1)
+    return np.where(wanted >= 0, Lookup(keys, positions, positions).last(wanted, askers - 1), -1)
 
 
 def _with_flights(timeline: Timeline, run: _OpSequence, start: Array, done: Array) -> Timeline:

@@ -1,16 +1,16 @@
 """Chrome's Trace Event JSON, which Kineto, JAX and most other profilers write."""
 
-import json
 import re
 
 from gpnpu_perf.trace.formats.registry import Format
+from gpnpu_perf.trace.formats.source import head_text
 
 # An array of objects, or an object. The file may be cut anywhere in that opening.
 _OPENING = re.compile(r'\s*(\[\s*(\{\s*(["}]|\Z)|[\],]|\Z)|\{\s*(["}]|\Z))')
 
 
 def opening_text(head: bytes) -> str:
-    return head[:8192].decode(json.detect_encoding(head), errors="ignore")
+    return head_text(head[:8192])
 
 
 def _recognises(head: bytes) -> bool:

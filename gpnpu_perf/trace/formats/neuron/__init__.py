@@ -1,10 +1,10 @@
 """AWS Neuron's device profiles: `neuron-profile`'s JSON, and Neuron Explorer's Parquet tables."""
 
-import json
 import re
 from collections.abc import Collection
 
 from gpnpu_perf.trace.formats.registry import Format
+from gpnpu_perf.trace.formats.source import head_text
 
 PARQUET = b"PAR1"
 #: The table that stands for its folder.
@@ -23,7 +23,7 @@ def _recognises(head: bytes) -> bool:
     """Also any other Parquet file, whose schema is at its end."""
     if head.startswith(PARQUET):
         return True
-    text = head.decode(json.detect_encoding(head), errors="ignore")
+    text = head_text(head)
     return bool(_TABLES.match(text) and not _CHROME_MEMBER.search(text) and _MEMBER.search(text))
 
 

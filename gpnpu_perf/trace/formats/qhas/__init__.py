@@ -1,9 +1,9 @@
 """Qualcomm's analysis summary (QHAS) of a run on Hexagon, which holds the whole timeline."""
 
-import json
 import re
 
 from gpnpu_perf.trace.formats.registry import Format
+from gpnpu_perf.trace.formats.source import head_text
 
 _MEMBER = re.compile(
     r'"(type_code|artifact_type)"\s*:\s*"QHAS"|"(htp_overall_summary|htp_op_instances)"\s*:'
@@ -11,7 +11,7 @@ _MEMBER = re.compile(
 
 
 def _recognises(head: bytes) -> bool:
-    text = head[:8192].decode(json.detect_encoding(head), errors="ignore")
+    text = head_text(head[:8192])
     return text.lstrip().startswith("{") and _MEMBER.search(text) is not None
 
 

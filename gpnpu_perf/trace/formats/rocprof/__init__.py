@@ -1,10 +1,10 @@
 """What AMD's rocprofv3 writes as JSON or CSV. Its rocpd database comes in through `sqlite`."""
 
-import json
 import re
 from collections.abc import Collection
 
 from gpnpu_perf.trace.formats.registry import Format
+from gpnpu_perf.trace.formats.source import head_text
 
 #: A run's CSV files, by the ends of their names. The first that is there stands for the run.
 CSV_KINDS = (
@@ -43,13 +43,12 @@ def csv_header(head: bytes) -> tuple[str, list[str]]:
     line = re.split(r"[\r\n]", _text_of(head).lstrip("\r\n"), maxsplit=1)[0]
     delimiter = max(",;\t", key=line.count)
     names = line.replace('"', "").split(delimiter)
-    return delimiter, names if any(
-        signature.issubset(names) for signature in _CSV_SIGNATURES
-    ) else []
+    is_known = any(signature.issubset(names) for signature in _CSV_SIGNATURES)
+    return delimiter, names if is_known else []
 
 
 def _text_of(head: bytes) -> str:
-    return head[:4096].decode(json.detect_encoding(head), errors="ignore")
+    return head_text(head[:4096])
 
 
 def _recognises(head: bytes) -> bool:

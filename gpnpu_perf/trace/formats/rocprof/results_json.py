@@ -1,6 +1,5 @@
 """rocprofv3's `--output-format json`: one document with an entry per process."""
 
-import json
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Annotated
@@ -8,7 +7,6 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.trace.formats.gpu.capture import Capture, add_allocations
 from gpnpu_perf.trace.formats.rocprof.records import (
     Spans,
@@ -18,37 +16,34 @@ from gpnpu_perf.trace.formats.rocprof.records import (
     device_properties,
     parse_address,
 )
+from gpnpu_perf.trace.formats.tables import Record, decoded_bytes
 from gpnpu_perf.trace.timeline import Array
 
 _GPU = 2  # rocprofiler_agent_type_t
 _Number = Annotated[int, msgspec.Meta(ge=-1, le=2**63 - 1)]
 
 
-class _Part(msgspec.Struct, gc=False, frozen=True):
-    """Only the members that we read are declared, and msgspec skips the others."""
-
-
-class _Handle(_Part, frozen=True):
+class _Handle(Record, frozen=True):
     """An agent's. It is only looked up, so unlike an `_Id` it need not fit a column."""
 
     handle: int = -1
 
 
-class _Correlation(_Part, frozen=True):
+class _Correlation(Record, frozen=True):
     internal: _Number = 0
 
 
-class _Sizes(_Part, frozen=True):
+class _Sizes(Record, frozen=True):
     x: _Number = -1
     y: _Number = -1
     z: _Number = -1
 
 
-class _Id(_Part, frozen=True):
+class _Id(Record, frozen=True):
     handle: _Number = -1
 
 
-class _Record(_Part, frozen=True):
+class _Timed(Record, frozen=True):
     start_timestamp: _Number
     end_timestamp: _Number
     kind: int = -1
@@ -58,7 +53,7 @@ class _Record(_Part, frozen=True):
     stream_id: _Id = _Id()
 
 
-class _DispatchInfo(_Part, frozen=True):
+class _DispatchInfo(Record, frozen=True):
     agent_id: _Handle = _Handle()
     queue_id: _Id = _Id()
     kernel_id: int = -1
@@ -66,48 +61,48 @@ class _DispatchInfo(_Part, frozen=True):
     grid_size: _Sizes = _Sizes()
 
 
-class _Dispatch(_Record, frozen=True):
+class _Dispatch(_Timed, frozen=True):
     dispatch_info: _DispatchInfo = _DispatchInfo()
 
 
-class _Copy(_Record, frozen=True):
+class _Copy(_Timed, frozen=True):
     src_agent_id: _Handle = _Handle()
     dst_agent_id: _Handle = _Handle()
     bytes: _Number = -1
 
 
-class _Allocation(_Record, frozen=True):
+class _Allocation(_Timed, frozen=True):
     agent_id: _Handle = _Handle()
     address: str | int = 0
     allocation_size: _Number = 0
 
 
-class _Buffers(_Part, frozen=True):
+class _Buffers(Record, frozen=True):
     kernel_dispatch: tuple[_Dispatch, ...] = ()
     memory_copy: tuple[_Copy, ...] = ()
     memory_allocation: tuple[_Allocation, ...] = ()
-    hip_api: tuple[_Record, ...] = ()
-    hsa_api: tuple[_Record, ...] = ()
-    rccl_api: tuple[_Record, ...] = ()
-    marker_api: tuple[_Record, ...] = ()
+    hip_api: tuple[_Timed, ...] = ()
+    hsa_api: tuple[_Timed, ...] = ()
+    rccl_api: tuple[_Timed, ...] = ()
+    marker_api: tuple[_Timed, ...] = ()
 
 
-class _Domain(_Part, frozen=True):
+class _Domain(Record, frozen=True):
     kind: str = ""
     operations: tuple[str, ...] = ()
 
 
-class _Message(_Part, frozen=True):
+class _Message(Record, frozen=True):
     key: int
     value: str
 
 
-class _Strings(_Part, frozen=True):
+class _Strings(Record, frozen=True):
     buffer_records: tuple[_Domain, ...] = ()  # by a record's `kind`
     marker_api: tuple[_Message, ...] = ()  # by a range's correlation id
 
 
-class _Agent(_Part, frozen=True):
+class _Agent(Record, frozen=True):
     id: _Handle
     type: int
     node_id: int = 0
@@ -117,18 +112,18 @@ class _Agent(_Part, frozen=True):
     gfx_target_version: int = 0
 
 
-class _Symbol(_Part, frozen=True):
+class _Symbol(Record, frozen=True):
     kernel_id: int
     kernel_name: str = ""
     formatted_kernel_name: str = ""
 
 
-class _Metadata(_Part, frozen=True):
+class _Metadata(Record, frozen=True):
     pid: _Number = 0
     command: tuple[str, ...] = ()
 
 
-class _Process(_Part, frozen=True):
+class _Process(Record, frozen=True):
     metadata: _Metadata = _Metadata()
     agents: tuple[_Agent, ...] = ()
     strings: _Strings = _Strings()
@@ -136,19 +131,12 @@ class _Process(_Part, frozen=True):
     buffer_records: _Buffers = _Buffers()
 
 
-class _Results(_Part, frozen=True):
+class _Results(Record, frozen=True):
     processes: tuple[_Process, ...] = msgspec.field(name="rocprofiler-sdk-tool")
 
 
 def add_results(capture: Capture) -> None:
-    text = capture.source.read_all().decode(json.detect_encoding(capture.source.head), "replace")
-    try:
-        results = msgspec.json.decode(text, type=_Results)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise GpnpuError(
-            f"it is rocprofv3's JSON, but cut short or damaged ({error}). Copy or capture it again."
-        ) from None
-    del text
+    results = decoded_bytes(capture.source.read_all(), _Results, "rocprofv3's JSON")
     for process in results.processes:
         _add_process(capture, process)
 
@@ -164,7 +152,7 @@ def _add_process(capture: Capture, process: _Process) -> None:
             agent.product_name or agent.name, agent.cu_count, agent.gfx_target_version
         )
 
-    def gpus(records: Sequence[_Record], member: str) -> Array:
+    def gpus(records: Sequence[_Timed], member: str) -> Array:
         handles = map(attrgetter(f"{member}.handle"), records)
         return _integers(numbers.get(handle, -1) for handle in handles)
 
@@ -207,7 +195,7 @@ def _add_process(capture: Capture, process: _Process) -> None:
 
 
 def _add_calls(
-    capture: Capture, process: _Process, calls: Sequence[_Record], messages: dict[int, str]
+    capture: Capture, process: _Process, calls: Sequence[_Timed], messages: dict[int, str]
 ) -> None:
     domains = dict(enumerate(process.strings.buffer_records))
     operations = {
@@ -228,7 +216,7 @@ def _add_calls(
     )
 
 
-def _spans(records: Sequence[_Record], pid: int) -> Spans:
+def _spans(records: Sequence[_Timed], pid: int) -> Spans:
     return Spans(
         _column(records, "start_timestamp"),
         _column(records, "end_timestamp"),
@@ -237,7 +225,7 @@ def _spans(records: Sequence[_Record], pid: int) -> Spans:
     )
 
 
-def _column(records: Sequence[_Record], member: str) -> Array:
+def _column(records: Sequence[_Timed], member: str) -> Array:
     return _integers(map(attrgetter(member), records))
 
 
