@@ -15,11 +15,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from gpnpu_perf.trace.timeline import Array, Core, Role, Timeline
+from gpnpu_perf.trace.timeline.grouping import distinct, is_among, meanings_of
 
 _PART = r"""[^\s/\\:;,"'`<>|()\[\]{}]+"""
 _FOLDER = rf"(?:{_PART}|[\w-]+(?: [\w()-]+){{1,3}})[/\\]+"
@@ -93,10 +95,12 @@ class Anonymiser:
     def timeline(self, timeline: Timeline) -> Timeline:
         strings, slices = timeline.strings, timeline.slices
 
+        @cache
+        def id_of(text: str) -> int:
+            return strings.intern(self.text(text))
+
         def changed(ids: Array) -> Array:
-            distinct, inverse = np.unique(ids, return_inverse=True)
-            texts = (self.text(strings.get(at)) if at >= 0 else None for at in distinct.tolist())
-            return np.asarray(strings.intern_all(texts)[inverse])
+            return np.where(ids >= 0, meanings_of(timeline, ids, id_of, np.int32), -1)
 
         # A relative path can hold names too, so the folder goes wherever a note repeats it.
         folder, _, name = timeline.name.replace("\\", "/").rstrip("/").rpartition("/")
@@ -147,8 +151,8 @@ def _vocabulary(timelines: Sequence[Timeline]) -> Iterator[str]:
     """The names that a page is about: those of the devices' work, and our own."""
     yield from (_ANYONE, "cpu gpu tpu npu core", *(role.name for role in Role))
     for timeline in timelines:
-        is_work = ~np.isin(timeline.slices.role, (Role.NONE, Role.REGION))
-        names = map(timeline.strings.get, np.unique(timeline.slices.name[is_work]).tolist())
+        is_work = ~is_among(timeline.slices.role, (Role.NONE, Role.REGION))
+        names = map(timeline.strings.get, distinct(timeline.slices.name[is_work]).tolist())
         yield from (_PATH.sub(_without_folders, name) for name in names)
 
 

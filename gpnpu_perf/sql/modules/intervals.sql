@@ -194,10 +194,10 @@ RETURNS TableOrSubquery AS (
     UNION ALL
     SELECT *, end_time >> _scale FROM _scaled WHERE end_time >> _scale <> start_time >> _scale
   ),
+  -- With a join on the keys, DuckDB would take these for the fewer rows, and hash them all.
   _probes AS MATERIALIZED (
     SELECT *, moment >> _scale AS _bucket
-    FROM $points AS _points
-    JOIN (SELECT DISTINCT _gpnpu_list!($keys), _scale FROM _scaled) AS _scales USING $keys
+    FROM $points AS _points CROSS JOIN (SELECT DISTINCT _scale FROM _scaled) AS _scales
   )
   -- The subtractions keep DuckDB from choosing a range join over the hash join.
   SELECT * FROM _probes JOIN _buckets USING (_gpnpu_list!($keys), _scale, _bucket)

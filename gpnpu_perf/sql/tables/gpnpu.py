@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +16,7 @@ from gpnpu_perf.sql.tables.schema import Wanted
 from gpnpu_perf.trace.capture import host as keys
 from gpnpu_perf.trace.capture import memory
 from gpnpu_perf.trace.timeline import Array, Column, Kind, Role, Timeline
+from gpnpu_perf.trace.timeline.grouping import distinct, is_among
 from gpnpu_perf.trace.timeline.loops.unions import unite
 from gpnpu_perf.trace.timeline.model import rescale
 
@@ -80,15 +82,15 @@ def _facts(timeline: Timeline, plain: Columns, wanted: Wanted) -> Columns:
     for kind, most in ((int, len(keys)), (str, _TEXTS_PER_PASS)):
         present = [fact for fact, key in keys.items() if key and fact.kind is kind]
         while facts := present[:most]:
-            picked = zip(facts, args.columns(*(keys[f] for f in facts), rows=rows), strict=True)
-            arrays = side_by_side(lambda pair: _fact(timeline, *pair), picked, count)
+            picked = args.columns(*(keys[fact] for fact in facts), rows=rows)
+            arrays = side_by_side(partial(_typed, timeline, kind), picked, count)
             columns |= {fact.column: array for fact, array in zip(facts, arrays, strict=True)}
             del present[:most]
     return columns
 
 
-def _fact(timeline: Timeline, fact: schema.Fact, column: Column) -> pa.Array:
-    if fact.kind is int:
+def _typed(timeline: Timeline, kind: type, column: Column) -> pa.Array:
+    if kind is int:
         return arrow.numbers(column.values, column.is_integer)
     ids, is_text = column.values.astype(np.int32), column.are(Kind.TEXT)
     ids *= is_text
@@ -139,17 +141,15 @@ def _counter(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
     }
 
 
-def _integers(timeline: Timeline, key: str, rows: Array) -> Array:
-    """An arg of some slices, with -1 where they lack it."""
-    if not len(rows):
-        return np.empty(0, np.int64)
-    [column] = timeline.args.columns(key, rows=rows)
-    return np.where(column.kinds, column.values, -1)
+def _integers(timeline: Timeline, rows: Array, *keys: str) -> list[Array]:
+    """Args of some slices, with -1 where they lack one."""
+    return [np.where(c.kinds, c.values, -1) for c in timeline.args.columns(*keys, rows=rows)]
 
 
-def _texts(timeline: Timeline, key: str, rows: Array) -> pa.Array:
-    ids = timeline.args.columns(key, rows=rows)[0].texts() if len(rows) else np.empty(0, np.int32)
-    return arrow.texts(ids, timeline.strings)
+def _of_args(timeline: Timeline, rows: Array, kind: type, /, **keys: str) -> Columns:
+    """Args of some slices as named columns, from one pass."""
+    picked = zip(keys, timeline.args.columns(*keys.values(), rows=rows), strict=True)
+    return {name: _typed(timeline, kind, column) for name, column in picked}
 
 
 def _work(timeline: Timeline) -> Array:
@@ -168,10 +168,9 @@ def _listed(timeline: Timeline, work: Array) -> Array:
 
 
 def _owners_of_cores(timeline: Timeline, work: Array) -> list[Array]:
-    owners = [_integers(timeline, key, work) for key in (keys.HOST, keys.DEVICE)]
-    core = timeline.slices.core[work]
+    owners, core = _integers(timeline, work, keys.HOST, keys.DEVICE), timeline.slices.core[work]
     return [
-        np.concatenate([np.unique(each[core == index]) for each in owners])
+        np.concatenate([distinct(each[core == index]) for each in owners])
         for index in range(len(timeline.cores) if len(work) else 0)
     ]
 
@@ -179,22 +178,27 @@ def _owners_of_cores(timeline: Timeline, work: Array) -> list[Array]:
 def _host(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
     slices, work = timeline.slices, _work(timeline)
     listed = _listed(timeline, work)
-    owner = _integers(timeline, keys.OWNER, listed)
-    of_cores = [listed[np.isin(owner, each)] for each in _owners_of_cores(timeline, work)]
+    [owner] = _integers(timeline, listed, keys.OWNER)
+    of_cores = [listed[is_among(owner, each)] for each in _owners_of_cores(timeline, work)]
     rows = np.concatenate([listed[:0], *of_cores])
     core = np.repeat(np.arange(len(of_cores)), [len(each) for each in of_cores])
+    host_id, thread, is_step, tokens = _integers(
+        timeline, rows, keys.HOST_ID, keys.THREAD, keys.IS_STEP, keys.TOKENS
+    )
+    texts = _of_args(timeline, rows, str, kind=keys.KIND, parent=keys.PARENT, shape=keys.SHAPE)
+    texts |= _of_args(timeline, rows, str, phase=keys.PHASE, set_up=keys.SET_UP)
     return _key_columns(timeline, first_id, core) | {
         "id": arrow.numbers(rows + first_id),
-        "host_id": arrow.numbers(_integers(timeline, keys.HOST_ID, rows)),
-        "thread": arrow.numbers(_integers(timeline, keys.THREAD, rows)),
-        "kind": _texts(timeline, keys.KIND, rows),
+        "host_id": arrow.numbers(host_id),
+        "thread": arrow.numbers(thread),
+        "kind": texts["kind"],
         "name": arrow.texts(slices.name[rows], timeline.strings),
-        "parent": _texts(timeline, keys.PARENT, rows),
-        "shape": _texts(timeline, keys.SHAPE, rows),
-        "is_step": arrow.numbers(np.maximum(_integers(timeline, keys.IS_STEP, rows), 0)),
-        "phase": _texts(timeline, keys.PHASE, rows),
-        "tokens": arrow.ids(_integers(timeline, keys.TOKENS, rows), 0),
-        "set_up": _texts(timeline, keys.SET_UP, rows),
+        "parent": texts["parent"],
+        "shape": texts["shape"],
+        "is_step": arrow.numbers(np.maximum(is_step, 0)),
+        "phase": texts["phase"],
+        "tokens": arrow.ids(tokens, 0),
+        "set_up": texts["set_up"],
         "start_time": arrow.numbers(slices.start[rows]),
         "end_time": arrow.numbers(slices.end[rows]),
     }
@@ -203,53 +207,43 @@ def _host(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
 def _launch(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
     slices, rows = timeline.slices, _work(timeline)
     launch = _launch_rows(timeline, rows)
-    in_flight = _integers(timeline, "gpnpu_in_flight", rows) > 0
+    [in_flight] = _integers(timeline, rows, "gpnpu_in_flight")
+    references = {key.removeprefix("gpnpu_"): key for key in (keys.ITERATION, *keys.REFERENCES)}
     return _key_columns(timeline, first_id, slices.core[rows]) | {
         "id": arrow.numbers(rows + first_id),
         "name": arrow.texts(slices.name[rows], timeline.strings),
-        "in_flight": arrow.numbers(in_flight.astype(np.int64)),
+        "in_flight": arrow.numbers((in_flight > 0).astype(np.int64)),
         "start_time": arrow.numbers(slices.start[rows]),
         "end_time": arrow.numbers(slices.end[rows]),
         "launch_start": arrow.numbers(slices.start[launch], launch >= 0),
         "launch_end": arrow.numbers(slices.end[launch], launch >= 0),
-        "host_op": _texts(timeline, keys.HOST_OP, rows),
-        "op_source": _texts(timeline, "source", rows),
-        "iteration": arrow.ids(_integers(timeline, keys.ITERATION, rows), 0),
-        **{
-            key.removeprefix("gpnpu_"): arrow.ids(_integers(timeline, key, rows), 0)
-            for key in keys.REFERENCES
-        },
+        **_of_args(timeline, rows, str, host_op=keys.HOST_OP, op_source="source"),
+        **_of_args(timeline, rows, int, **references),
     }
 
 
 def _launch_rows(timeline: Timeline, work: Array) -> Array:
     """Each activity's launch. Merged ranks repeat each other's ids, but not their owners."""
     launch, listed = np.full(len(work), -1), _listed(timeline, work)
-    if not len(work):  # NumPy's set operations are slow to import
-        return launch
-    wanted, host = (_integers(timeline, key, work) for key in (keys.LAUNCH_ID, keys.HOST))
-    ids, owner = (_integers(timeline, key, listed) for key in (keys.HOST_ID, keys.OWNER))
-    for process in np.intersect1d(host[wanted >= 0], owner).tolist():
+    wanted, host = _integers(timeline, work, keys.LAUNCH_ID, keys.HOST)
+    ids, owner = _integers(timeline, listed, keys.HOST_ID, keys.OWNER)
+    for process in distinct(host[wanted >= 0]).tolist():
         asking = np.flatnonzero((host == process) & (wanted >= 0))
-        events = np.flatnonzero(owner == process)
-        events = events[np.argsort(ids[events], kind="stable")]
-        found = events[np.minimum(np.searchsorted(ids[events], wanted[asking]), len(events) - 1)]
-        launch[asking] = np.where(ids[found] == wanted[asking], listed[found], -1)
+        if len(events := np.flatnonzero(owner == process)):
+            events = events[np.argsort(ids[events], kind="stable")]
+            found = events.take(np.searchsorted(ids[events], wanted[asking]), mode="clip")
+            launch[asking] = np.where(ids[found] == wanted[asking], listed[found], -1)
     return launch
 
 
 def _allocation(timeline: Timeline, first_id: int, wanted: Wanted) -> Columns:
     core, known = timeline.args.column(memory.CORE).integers()
     rows = np.flatnonzero(known & (core >= 0) & (core < len(timeline.cores)))
-    args = timeline.args.take(rows)
     return _key_columns(timeline, first_id, core[rows]) | {
         "id": arrow.numbers(rows + first_id),
         "time": arrow.numbers(timeline.slices.start[rows]),
-        **{
-            name: arrow.numbers(*args.column(key).integers())
-            for name, key in memory.NUMBERS.items()
-        },
-        "purpose": arrow.texts(args.column(memory.PURPOSE).texts(), timeline.strings),
+        **_of_args(timeline, rows, int, **memory.NUMBERS),
+        **_of_args(timeline, rows, str, purpose=memory.PURPOSE),
     }
 
 

@@ -14,7 +14,6 @@ import numpy as np
 from gpnpu_perf.trace.capture.host import ANNOTATIONS, HostEvents, HostKind, Nesting
 from gpnpu_perf.trace.capture.iterations import iterations_of
 from gpnpu_perf.trace.capture.patterns import Regex, load_patterns
-from gpnpu_perf.trace.capture.set_up import set_up_of
 from gpnpu_perf.trace.timeline import Array, Role
 from gpnpu_perf.trace.timeline.grouping import Lookup, factorize, is_among
 
@@ -60,11 +59,6 @@ def find_steps(events: HostEvents, set_up: Array) -> FoundSteps:
         return FoundSteps(best, unnumbered)
     iteration = iterations_of(events, is_steady)
     return FoundSteps(best[:0] if (iteration > 0).any() else best, iteration)
-
-
-def default_steps(events: HostEvents) -> Array:
-    """The slices that mark the steps. A loop that was found from its kernels has none."""
-    return find_steps(events, set_up_of(events)).marks
 
 
 class _Work:

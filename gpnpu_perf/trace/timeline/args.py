@@ -346,8 +346,10 @@ class Args:
         """`changed` takes the string ids of text values, and gives those that replace them."""
 
         def reworded(block: ArgBlock) -> ArgBlock:
-            is_text, values = block.tags & 7 == Kind.TEXT, block.values.copy()
-            values[is_text] = changed(values[is_text])
+            rows = np.flatnonzero(block.tags & 7 == int(Kind.TEXT))
+            if np.array_equal(new := changed(old := block.values[rows]), old):
+                return block
+            (values := block.values.copy())[rows] = new
             return replace(block, values=values)
 
         return replace(self, parts=self._changed(reworded))

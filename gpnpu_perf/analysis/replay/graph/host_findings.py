@@ -10,8 +10,7 @@ from gpnpu_perf.analysis.replay.graph.capture import Capture
 from gpnpu_perf.analysis.replay.graph.edits import Edit
 from gpnpu_perf.analysis.replay.graph.judging import NAMES, Judge, largest, times
 from gpnpu_perf.trace.capture.graph.streams import PATTERNS
-from gpnpu_perf.trace.capture.host import OPS, HostKind, Nesting, context_of
-from gpnpu_perf.trace.capture.steps import default_steps
+from gpnpu_perf.trace.capture.host import IS_STEP, OPS, HostKind, Nesting, context_of
 from gpnpu_perf.trace.graph import NONE, EdgeKind
 from gpnpu_perf.trace.timeline import Array, Role, is_transfer
 from gpnpu_perf.trace.timeline.grouping import Lookup, distinct_rows, factorize, texts_that
@@ -40,7 +39,8 @@ def launches(judge: Judge, capture: Capture) -> Iterator[Fix[Edit]]:
     place = judge.place_of(streams.rows[worst])._replace(start=start, end=end, operation=None)
     # The change goes around the whole step, so its place is the function that holds the loop.
     if capture.steps.names:
-        loops = context_of(capture.events, default_steps(capture.events)).source
+        marks = np.flatnonzero(capture.timeline.args.column(IS_STEP).present)
+        loops = context_of(capture.events, marks).source
         loop = next(map(judge.name, loops[loops != NONE]), place.source)
         place = place._replace(source=loop, region=capture.steps.names[batch[worst]])
     else:

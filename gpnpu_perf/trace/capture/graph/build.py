@@ -143,9 +143,15 @@ def capture_graph(timeline: Timeline) -> CaptureGraph:
 
 
 def graph_of_slices(timeline: Timeline) -> CaptureGraph:
-    """One that is kept for the same slices and arrows, or else a new one that is not kept."""
+    """One that is kept for the same slices and arrows, or else a new one that is not kept.
+
+    Their names may differ, since a page takes the users and folders out of those.
+    """
     for other, graph in list(_BUILT.items()):
-        if other.slices is timeline.slices and other.flows is timeline.flows:
+        if other.flows is timeline.flows and all(
+            getattr(other.slices, column) is getattr(timeline.slices, column)
+            for column in ("lane", "start", "end", "role", "core")
+        ):
             return graph
     return new_graph(timeline)
 
