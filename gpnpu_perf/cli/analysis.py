@@ -8,6 +8,7 @@ import typer
 
 from gpnpu_perf.api import analysis as api
 from gpnpu_perf.api.options import (
+    Engine,
     Options,
     Predicting,
     Querying,
@@ -60,7 +61,9 @@ def analyze_command(
     Example: gpnpu-perf analyze trace.pb
     """
     if form == "table":
-        emit(summary_text(api.overview(trace, Options(options)), trace, terminal_width() or 80))
+        overview = api.overview(trace, Options(options))
+        has_flags = bool(options.keys() - Engine.__annotations__)  # `advise` takes all the others
+        emit(summary_text(overview, trace, terminal_width() or 80, has_flags))
     else:
         show_sections(api.analysis_rows(trace, Options(options)), form)
 

@@ -1,6 +1,7 @@
 """A SQL session on whatever traces the arguments name."""
 
 import os
+from contextlib import closing
 from typing import TYPE_CHECKING, cast
 
 from gpnpu_perf.common.errors import GpnpuError, notify
@@ -65,6 +66,14 @@ class _SessionWithJob(Session):
                 self._close_job()
                 self._job, self._job_key = self._joined(query, part), key
             return (self._job.run if self._job else self._run_apart)(query, params, part)
+
+    def script(
+        self, sql: Query | PathLike, params: Parameters | None = None, part: Part = WHOLE
+    ) -> str:
+        if self._names_a_rank(part) and (job := self._joined(self.spelled_out(sql)[0], part)):
+            with closing(job):
+                return job.script(sql, params, part)
+        return super().script(sql, params, part)
 
     def close(self) -> None:
         super().close()

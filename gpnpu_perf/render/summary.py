@@ -38,11 +38,11 @@ _FEWER_BYTES = ("reloaded", "round_trip")
 _NEED_A_WORD = ("set_up", "not_recorded")
 
 
-def summary_text(overview: Overview | None, trace: str, width: int) -> str:
-    """`trace` is as the user typed it."""
+def summary_text(overview: Overview | None, trace: str, width: int, has_flags: bool) -> str:
+    """`trace` is as the user typed it. `has_flags` says that the next command needs more."""
     if overview is None:
         return "No core is active in this part of the run."
-    return "\n".join(Screen(overview, min(width, _WIDEST)).lines(trace))
+    return "\n".join(Screen(overview, min(width, _WIDEST)).lines(trace, has_flags))
 
 
 class Screen:
@@ -59,13 +59,13 @@ class Screen:
         if self.shown_unit == "ps":
             self.shown_unit, self.ticks = "ns", TIME_UNITS["ns"]
 
-    def lines(self, trace: str) -> Iterator[str]:
+    def lines(self, trace: str, has_flags: bool) -> Iterator[str]:
         straggler = straggler_sentence(self.run, self.overview.findings)
         verdict = list(self.verdict())
         head = self._wrapped(*verdict)
         head += ["", *self._bars(), *self._wrapped(*self.notes())]
         tail = self._wrapped(self._first_change(), straggler * (straggler not in verdict))
-        tail = ["", *tail, self._next_command(trace)]
+        tail = ["", *tail, self._next_command(trace, has_flags)]
         yield from head[: _MOST_LINES - len(tail)]
         # The details take the room that is left, the most useful first.
         room = _MOST_LINES - len(head) - len(tail)
@@ -219,12 +219,13 @@ class Screen:
         text = f"First change. {finding_heading(asdict(first))}. {first.change}"
         return textwrap.shorten(text + where, 4 * self.width - 40, placeholder=" ...")
 
-    def _next_command(self, trace: str) -> str:
+    def _next_command(self, trace: str, has_flags: bool) -> str:
         overlap = self.run.overlap
         is_mostly_lost = (
             overlap["idle"] is not None and 2 * overlap["unknown"] > overlap["duration"]
         )
-        line = f"Next: gpnpu-perf {'query steps' if is_mostly_lost else 'advise'} "
+        command = "query steps" if is_mostly_lost else "advise"
+        line = f"Next{', with the same flags' * has_flags}: gpnpu-perf {command} "
         typed = printable(shlex.quote(trace))
         return line + (typed if len(line + typed) <= self.width else "TRACE")
 

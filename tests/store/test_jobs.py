@@ -131,6 +131,7 @@ def test_a_findings_flags_select_its_place(store, tmp_path, cli, caplog):
     for traces in (folder, store):
         caplog.clear()
         assert cli("query", kernels, traces, *flags).out == expected
+        assert "'rank " in cli("query", kernels, traces, *flags, "--print").out
         assert "each file's own start" not in caplog.text
         gp.query("overlap", traces, window=window)
         assert "each file's own start" in caplog.text
