@@ -17,10 +17,9 @@ from gpnpu_perf.common.quantities import parse_choice
 from gpnpu_perf.render.table import printable
 from gpnpu_perf.render.text import Format, Records, catalog_text
 from gpnpu_perf.sql import Query, Session
-from gpnpu_perf.sql.lang import text
+from gpnpu_perf.sql.lang import library, text
 from gpnpu_perf.sql.lang.catalog import find_query, parse, saved_names, saved_queries
-from gpnpu_perf.sql.lang.tokens import complete_scripts
-from gpnpu_perf.sql.session import completions
+from gpnpu_perf.sql.lang.tokens import complete_scripts, tokens, word_at
 from gpnpu_perf.sql.tables.window import WHOLE, Part
 
 _HISTORY_LINES = 2000
@@ -38,6 +37,11 @@ _COMMANDS = {
     ".help": ("", "Show this list"),
     ".quit": ("", "Leave. So does Ctrl-D"),
 }
+_KEYWORDS = (
+    *("SELECT", "FROM", "WHERE", "GROUP BY", "ORDER BY", "HAVING", "LIMIT", "JOIN", "USING"),
+    *("DISTINCT", "UNION", "WITH", "BETWEEN", "DESC", "CREATE", "INCLUDE", "PERFETTO", "MODULE"),
+)
+_USUAL_TABLES = " FROM slice, gpnpu_slice"  # for the columns, until the text names its tables
 
 
 @dataclass
@@ -184,6 +188,29 @@ class Prompt:
         if word.startswith("."):
             return found
         return sorted({*found, *completions(self.session, before, word, after)})
+
+
+def completions(session: Session, before: str, word: str, after: str = "") -> list[str]:
+    """What a word in half-typed SQL could become. `before` and `after` are the text around it."""
+    code = tokens(before)
+    previous = word_at(code, len(code) - 1)
+    qualifier, dot, start = word.rpartition(".")
+    if previous == "module":
+        known = [*library.module_names(), *session.known_names("module")]
+        return sorted({name for name in known if name.startswith(word)})
+    if previous in ("from", "join", "schema"):
+        macros = (f"{name}!(" for name in library.macros())
+        groups = [[*session.known_names("table"), *macros]]
+    else:
+        columns = session.known_names("column", f"{before} {after}")
+        columns = columns or session.known_names("column", _USUAL_TABLES)
+        keywords = [name.lower() if start.islower() else name for name in _KEYWORDS]
+        groups = [columns] if dot else [[*columns, *keywords], session.known_names("function")]
+    for group in groups:  # the hundreds of functions are offered only where nothing else fits
+        fits = (name for name in group if name.lower().startswith(start.lower()))
+        if found := sorted({qualifier + dot + name for name in fits if name[0].isalpha()}):
+            return found
+    return []
 
 
 def _values(arguments: list[str]) -> dict[str, object]:

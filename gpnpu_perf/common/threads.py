@@ -13,9 +13,12 @@ _Result = TypeVar("_Result")
 _Other = TypeVar("_Other")
 
 
+def usable_cores() -> int:
+    return (len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()) or 1
+
+
 def thread_count() -> int:
-    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return min(usable or 1, _MOST_THREADS)
+    return min(usable_cores(), _MOST_THREADS)
 
 
 def side_by_side(

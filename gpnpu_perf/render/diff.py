@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpnpu_perf.analysis.diff import Diff
 from gpnpu_perf.analysis.diff.pairing import Record, Times
-from gpnpu_perf.analysis.diff.regions import RUN
+from gpnpu_perf.analysis.part import ALL
 from gpnpu_perf.render.layout import wrapped
 from gpnpu_perf.render.names import shortened_names, without_boilerplate
 from gpnpu_perf.render.sentences import floor_words, part_words
@@ -129,7 +129,7 @@ def diff_tables(diff: Diff, width: int | None) -> Iterator[tuple[str, Records] |
         yield parts_title(diff), Records(changed, diff._tables["breakdown"].kinds)
     tables = list(TITLES)
     regions = diff._tables["regions"].table["region"].to_pylist()
-    if changed and set(regions) == {RUN}:  # only the other cores' lengths would be news
+    if changed and set(regions) == {ALL}:  # only the other cores' lengths would be news
         tables = ["regions"] * (len(regions) > 1)
     for table in tables:
         title, rows = largest_changes(diff, table)

@@ -16,11 +16,11 @@ from gpnpu_perf.common.errors import GpnpuError, listed, notify, unknown_name
 from gpnpu_perf.common.files import PathLike
 from gpnpu_perf.common.quantities import parse_choice
 from gpnpu_perf.common.threads import thread_count
-from gpnpu_perf.sql.lang import EngineName, library, naming
+from gpnpu_perf.sql.lang import EngineName, naming
 from gpnpu_perf.sql.lang.catalog import Query, find_query, is_saved
 from gpnpu_perf.sql.lang.mistakes import NameKind, SqlError
 from gpnpu_perf.sql.lang.naming import Parameters
-from gpnpu_perf.sql.lang.tokens import statements, tokens, word_at
+from gpnpu_perf.sql.lang.tokens import statements
 from gpnpu_perf.sql.perfetto import script
 from gpnpu_perf.sql.result import Result
 from gpnpu_perf.sql.tables import planner
@@ -291,33 +291,3 @@ def _summaries(timelines: Sequence[Timeline]) -> list[dict[str, Any]]:
     from gpnpu_perf.sql.duck.summaries import Outline, summaries
 
     return summaries([*map(Outline.of, timelines)], TraceSet(timelines, several=True))
-
-
-_KEYWORDS = (
-    *("SELECT", "FROM", "WHERE", "GROUP BY", "ORDER BY", "HAVING", "LIMIT", "JOIN", "USING"),
-    *("DISTINCT", "UNION", "WITH", "BETWEEN", "DESC", "CREATE", "INCLUDE", "PERFETTO", "MODULE"),
-)
-_USUAL_TABLES = " FROM slice, gpnpu_slice"  # for the columns, until the text names its tables
-
-
-def completions(session: Session, before: str, word: str, after: str = "") -> list[str]:
-    """What a word in half-typed SQL could become. `before` and `after` are the text around it."""
-    code = tokens(before)
-    previous = word_at(code, len(code) - 1)
-    qualifier, dot, start = word.rpartition(".")
-    if previous == "module":
-        known = [*library.module_names(), *session.known_names("module")]
-        return sorted({name for name in known if name.startswith(word)})
-    if previous in ("from", "join", "schema"):
-        macros = (f"{name}!(" for name in library.macros())
-        groups = [[*session.known_names("table"), *macros]]
-    else:
-        columns = session.known_names("column", f"{before} {after}")
-        columns = columns or session.known_names("column", _USUAL_TABLES)
-        keywords = [name.lower() if start.islower() else name for name in _KEYWORDS]
-        groups = [columns] if dot else [[*columns, *keywords], session.known_names("function")]
-    for group in groups:  # the hundreds of functions are offered only where nothing else fits
-        fits = (name for name in group if name.lower().startswith(start.lower()))
-        if found := sorted({qualifier + dot + name for name in fits if name[0].isalpha()}):
-            return found
-    return []

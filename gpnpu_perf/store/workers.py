@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from gpnpu_perf.common import progress
 from gpnpu_perf.common.errors import GpnpuError, import_extra, notify
+from gpnpu_perf.common.threads import usable_cores
 
 Job = TypeVar("Job")
 Done = TypeVar("Done")
@@ -36,8 +37,7 @@ class Workers:
     def __init__(self, count: int | None) -> None:
         if count is not None and count < 1:
             raise GpnpuError(f"--jobs is {count}, but must be 1 or more.")
-        usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        self.count = count or usable or 1
+        self.count = count or usable_cores()
 
     def map(self, work: Callable[[Job], Done], jobs: Sequence[Job]) -> Generator[Done, None, None]:
         """Results as they come. Closing the iterator stops the rest."""

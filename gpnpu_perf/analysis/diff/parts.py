@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpnpu_perf.analysis.diff.pairing import Pair, Record, Run
-from gpnpu_perf.analysis.diff.regions import RUN, Regions
+from gpnpu_perf.analysis.diff.regions import Regions
+from gpnpu_perf.analysis.part import ALL
 from gpnpu_perf.sql.lang.catalog import saved_query
 from gpnpu_perf.sql.tables.schema import SHARED
 from gpnpu_perf.trace.capture.engines import has_engines
@@ -16,7 +17,7 @@ COLUMNS = ("part", "before", "after", "change", "waiting_on")
 KINDS = dict.fromkeys(("before", "after", "change"), "time")
 DATA_LOADER = "the data loader"
 _WORTH_A_NAME = 0.01  # of the run: how much the host's part must change, to ask what it ran
-_NO_NAMES = (RUN, "(no op)", None)
+_NO_NAMES = (ALL, "(no op)", None)
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,9 @@ def explained(
         was, now = old[names[0]], new[names[1]]
         changes = {part: now[part] - was[part] for part in {**was, **now}}
         behind = {}
-        if names == lead and abs(changes.get("host", 0)) > _WORTH_A_NAME * was[RUN]:
+        if names == lead and abs(changes.get("host", 0)) > _WORTH_A_NAME * was[ALL]:
             behind["host"] = _host_op_behind(pair, names, changes["host"])
-        for part in sorted(changes, key=lambda part: (part != RUN, -abs(changes[part]))):
+        for part in sorted(changes, key=lambda part: (part != ALL, -abs(changes[part]))):
             times = was[part], now[part], changes[part]
             rows.append((core_label(*names), part, *times, behind.get(part)))
     before, after = (
@@ -113,8 +114,8 @@ def _times(
     run: Run, regions: dict[str, Regions], breakdown: list[Record]
 ) -> Iterator[tuple[str, str, int]]:
     if run.timeline.facts.is_gpnpu:
-        for core, whole in ((core, by_name[RUN]) for core, by_name in regions.items()):
-            yield from ((core, RUN, whole.duration), (core, "compute", whole.compute))
+        for core, whole in ((core, by_name[ALL]) for core, by_name in regions.items()):
+            yield from ((core, ALL, whole.duration), (core, "compute", whole.compute))
             yield from ((core, cause, whole.stalled(cause)) for cause in whole.stalls)
     for row in breakdown:
         yield row["core"], row["part"], round(row["duration"] * run.scale_of(row["core"]))

@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from gpnpu_perf.analysis.diff.pairing import Record, Run
+from gpnpu_perf.analysis.part import ALL
 from gpnpu_perf.sql.lang.catalog import saved_query
 
 REGION_COLUMNS = (
@@ -28,7 +29,6 @@ _NEGLIGIBLE = 0.001  # of the run
 _REMNANT = 0.05  # a wait with no more than this left has vanished
 # A full queue and a transfer both wait on the DMA engine, so a wait can move between them.
 _ENGINES = {"queue_full": "off_chip_transfer"}
-RUN = "(all)"  # the reports' name for the whole run
 _RUN_NUMBER = re.compile(r"(\(\d+\)|#\d+)$")  # an XLA module's hash, or a profiler step's number
 _LENGTHS = """SELECT core, region, duration, covered AS lost, gpnpu_shows_waits!() AS shows_waits
 FROM gpnpu_region_lengths!(gpnpu_span) AS lengths JOIN gpnpu_machine USING (core_id)
@@ -64,7 +64,7 @@ class Region:
             self.stalls[cause].update(operations)
 
 
-Regions = dict[str, Region]  # in the order of time, after RUN
+Regions = dict[str, Region]  # in the order of time, after ALL
 
 
 def regions_of(run: Run) -> dict[str, Regions]:
@@ -77,7 +77,7 @@ def regions_of(run: Run) -> dict[str, Regions]:
         core, name = row["core"], row["region"]
         cores[core][name] = _region(row, stalls[core, name], run.scale_of(core))
     for core, regions in cores.items():
-        whole = regions[RUN]
+        whole = regions[ALL]
         whole.occurrences, whole.is_cut = 1, run.has_holes or bool(run.extents[core]["is_cut"])
     for row in run.rows(_OCCURRENCES):
         if known := cores[row["core"]].get(row["region"]):
@@ -139,7 +139,7 @@ def _largest(operations: Counter[Any]) -> Any:
 
 def _is_whole(side: Regions, other: Regions, name: str) -> bool:
     """Whether the region's length is known. A size cap can cut it, or drop later occurrences."""
-    if not side[RUN].is_cut:
+    if not side[ALL].is_cut:
         return True
     region = side.get(name)
     expected = other[name].occurrences if name in other else 0
@@ -179,8 +179,8 @@ class _Waits:
     """
 
     def __init__(self, before: Regions, after: Regions) -> None:
-        names = [name for name in before | after if name != RUN]
-        self.run = before[RUN], after[RUN]
+        names = [name for name in before | after if name != ALL]
+        self.run = before[ALL], after[ALL]
         self.pairs = {n: (before.get(n, Region()), after.get(n, Region())) for n in names}
         self.saved: Counter[str] = Counter()  # by engine, in the whole run
         self.saved_on: Counter[tuple[str, Any]] = Counter()  # by engine and operation
@@ -207,7 +207,7 @@ class _Waits:
                 cause in seen and abs(self._outside(1, cause) - self._outside(0, cause)) <= least
             )
             if not is_told and abs(new.stalled(cause) - old.stalled(cause)) > least:
-                changes.append((RUN, cause))
+                changes.append((ALL, cause))
         return (self._row(name, cause) for name, cause in changes)
 
     def _outside(self, side: int, cause: str) -> int:

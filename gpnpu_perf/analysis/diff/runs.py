@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpnpu_perf.analysis.diff import by_name, parts, regions
 from gpnpu_perf.analysis.diff.pairing import Measure, Pair, Record, Run, Times
+from gpnpu_perf.analysis.part import ALL
 from gpnpu_perf.analysis.sessions import session_over
 from gpnpu_perf.common.errors import GpnpuError
 from gpnpu_perf.common.shown import Shown
@@ -102,7 +103,7 @@ def compare(before: Timeline, after: Timeline, part: Part) -> Diff:
     coarse = [
         run.name
         for run, cores in zip(pair.runs, (old, new), strict=True)
-        if not all(by_region[regions.RUN].shows_waits for by_region in cores.values())
+        if not all(by_region[ALL].shows_waits for by_region in cores.values())
     ]
     notes += [f"{name} is a coarse trace, which cannot show waits" for name in coarse]
     region_rows, wait_rows = [], []

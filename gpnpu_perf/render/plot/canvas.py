@@ -16,6 +16,14 @@ from gpnpu_perf.render.table import display_unit, printable, time_text
 
 DPI = 120
 _POINTS_PER_PIXEL = 72 / DPI
+# The colours of every picture.
+INK, FAINT, ALARM, FLOOR = "#1f2933", "#6b7683", "#c62828", "#1f2933"
+STALLS, NOTE, NOTE_PAPER = "#a85d00", "#5b3fa8", "#f3effc"
+# The sizes of a picture's parts, in pixels.
+WIDTH, LEFT, RIGHT, TITLE, TICKS, FOOTER = 1440, 150, 36, 40, 22, 62
+LANE, ROW, LANE_GAP, LABELS = 18, 13, 4, 24
+TEXT, SMALL = 13, 11
+COLUMNS = WIDTH - LEFT - RIGHT
 
 
 class Picture(Figure):
@@ -62,23 +70,6 @@ def shortened(text: str, room: float, pixels: float) -> str:
         return text
     kept = int(len(text) * room / width) - 2
     return text[:kept].rstrip() + "…" if kept >= 10 else ""
-
-
-# The colours of every picture.
-
-
-INK, FAINT, ALARM, FLOOR = "#1f2933", "#6b7683", "#c62828", "#1f2933"
-STALLS, NOTE, NOTE_PAPER = "#a85d00", "#5b3fa8", "#f3effc"
-
-
-# The sizes of a picture's parts, and where a time falls in a panel.
-
-
-# All in pixels.
-WIDTH, LEFT, RIGHT, TITLE, TICKS, FOOTER = 1440, 150, 36, 40, 22, 62
-LANE, ROW, LANE_GAP, LABELS = 18, 13, 4, 24
-TEXT, SMALL = 13, 11
-COLUMNS = WIDTH - LEFT - RIGHT
 
 
 class Frame:

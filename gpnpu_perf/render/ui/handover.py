@@ -152,9 +152,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-# Starting a browser on a trace, and waiting until the UI has fetched it.
-
-
 def show_in_ui(landing: Landing, ui: str, *, browser: bool, timeout: float | None) -> None:
     """The original file is served if the UI can read all of it, and otherwise a conversion."""
     timeline = timeline_to_serve(landing)
