@@ -89,11 +89,12 @@ class Nesting:
     def __init__(self, slices: Slices, of_kind: Array) -> None:
         rows = np.flatnonzero(of_kind)
         self._slices = slices
-        self.rows = rows[sorted_by(slices.lane[rows], slices.start[rows], -slices.end[rows])]
+        order = sorted_by(slices.lane[rows], slices.start[rows], -slices.end[rows])
+        self._row_or_none = np.append(rows[order], -1)
+        self.rows = self._row_or_none[:-1]
         thread = slices.lane[self.rows].astype(np.int64)
         self._columns = thread.data, slices.start[self.rows].data, slices.end[self.rows].data
         self._parent = parents(*self._columns)
-        self._row_or_none = np.append(self.rows, -1)
 
     @property
     def parent(self) -> Array:
@@ -114,7 +115,7 @@ class Nesting:
     @cached_property
     def outermost(self) -> Array:
         """Per slice of the timeline, the top of its tree. A last entry serves -1."""
-        top = np.full(len(self._slices) + 1, -1)
+        top = np.full(len(self._slices) + 1, -1, np.int32)
         is_top = self._parent < 0
         top[self.rows] = self.rows[is_top][np.cumsum(is_top) - 1]
         return top
@@ -313,7 +314,7 @@ def _forward_ops(events: HostEvents) -> Array:
     """Per outermost op of a backward pass, its forward op. A last entry serves -1."""
     flows, is_op = events.timeline.flows, events.kind == HostKind.OP
     linked = (flows.source >= 0) & is_op[flows.source] & is_op[flows.sink]
-    forward = np.full(len(is_op) + 1, -1)
+    forward = np.full(len(is_op) + 1, -1, np.int32)
     forward[events.nesting(*OPS).outermost[flows.sink[linked]]] = flows.source[linked]
     return forward
 

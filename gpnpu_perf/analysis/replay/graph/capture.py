@@ -47,13 +47,13 @@ class Capture:
         self.fixed_delay_share = fixed_delay(self.parts) / max(self.traced, 1)
         #: A host that launches nothing for 5 ms is doing more than getting to its next launch.
         self.longest_pause = 5 * timeline.ticks_per_second // 1000
-        self._host_start, self._host_end = self._host_windows()[self.events.process].T
-        slices = self.slices
+        self._window_of_lane = self._host_windows()[[lane.process for lane in timeline.lanes]]
+        slices, (since, until) = self.slices, self._window_of_lane.T
         #: Per slice, of the host or of a device.
         self.in_scope = np.where(
             slices.core >= 0,
             scope.holds(slices.core, slices.start, slices.end),
-            (slices.start < self._host_end) & (slices.end > self._host_start),
+            (slices.start < until[slices.lane]) & (slices.end > since[slices.lane]),
         )
 
     def _host_windows(self) -> Array:
@@ -115,11 +115,7 @@ class Capture:
     def warm_up(self) -> list[Edit]:
         """Take out the set-up in the scope. The profiler's stalls are not the user's to end."""
         threads = self.parts.threads
-        row_on = np.zeros(len(self.timeline.lanes), np.int64)
-        row_on[self.slices.lane] = np.arange(len(self.slices))
-        since, until = (
-            bound[row_on[threads.thread]] for bound in (self._host_start, self._host_end)
-        )
+        since, until = self._window_of_lane[threads.thread].T
         into = self._into(self.parts.instant[(since < threads.time) & (threads.time <= until)])
         rows = self.streams.rows[(self.is_set_up & self.in_scope)[self.streams.rows]]
         stalls = [row for row in self._session.run(_SET_UP).rows() if row[1] == "profiler"]
@@ -278,8 +274,8 @@ class Capture:
         rows = rows[self.in_scope[rows]] if clipped else rows
         thread, start, end = slices.lane[rows], slices.start[rows], slices.end[rows]
         if clipped:
-            start = np.maximum(start, self._host_start[rows])
-            end = np.minimum(end, self._host_end[rows])
+            since, until = self._window_of_lane[self.slices.lane[rows]].T
+            start, end = np.maximum(start, since), np.minimum(end, until)
         stretches = [(thread, start, end)]
         for main, helper in set(
             zip(handovers.main.tolist(), handovers.helper.tolist(), strict=True)

@@ -76,7 +76,7 @@ class Judge:
         #: What bounds the run, and what needs no change. Whatever looks for findings adds them.
         self.remarks: list[str] = []
         slices = timeline.slices
-        self._role = np.where(slices.core == self.core, slices.role, Role.NONE)
+        self._role = np.where(slices.core == self.core, slices.role, np.int8(Role.NONE))
 
     @cached_property
     def facts(self) -> list[str]:
