@@ -59,6 +59,22 @@ class ArgBlock:
             np.array(values, np.int64),
         )
 
+    @staticmethod
+    def empty(count: int) -> "ArgBlock":
+        """For so many slices with no args."""
+        return ArgBlock.of_dicts([], StringPool(), np.full(count, -1))
+
+    @staticmethod
+    def joined(blocks: Iterable["ArgBlock"]) -> "ArgBlock":
+        """One block for the slices of these in turn. They share a string pool."""
+        none, first_set, first_row = ArgBlock.empty(0), 0, 0
+        parts = [(none.sets, none.offsets, none.tags, none.values)]
+        for block in blocks:
+            sets = np.where(block.sets >= 0, block.sets + np.int32(first_set), np.int32(-1))
+            parts.append((sets, block.offsets[1:] + first_row, block.tags, block.values))
+            first_set, first_row = first_set + len(block.offsets) - 1, first_row + len(block.tags)
+        return ArgBlock(*map(np.concatenate, zip(*parts, strict=True)))
+
     @cached_property
     def _index(self) -> "_KeyIndex":
         return _KeyIndex(replace(self, sets=np.empty(0, np.int32)))
@@ -312,9 +328,7 @@ class Args:
         def block() -> ArgBlock:
             columns = make()
             made = empty.with_columns(columns).blocks if columns else ()
-            return (
-                made[0] if made else ArgBlock.of_dicts([], empty.strings, np.full(empty.count, -1))
-            )
+            return made[0] if made else ArgBlock.empty(empty.count)
 
         return replace(self, parts=(*self.parts, DeferredBlock(keys, block)))
 

@@ -1,4 +1,4 @@
-"""The pass that gives each step its times. `sim.schedule.Schedule` says what they mean."""
+"""The pass that gives each step its times. `sim.engine.Schedule` says what they mean."""
 
 import cython
 import numpy as np

@@ -147,12 +147,10 @@ def _joined(
     origins: Sequence[_Origin],
     strings: StringPool,
 ) -> ArgBlock:
-    sets, offsets, tags, values = [], [np.zeros(1, np.int64)], [], []
-    first_set = first_row = 0
-    for part, (count, pool, known, first_core) in zip(parts, origins, strict=True):
+    def moved(part: ArgBlock | DeferredBlock | None, origin: _Origin) -> ArgBlock:
+        count, pool, known, first_core = origin
         if part is None:
-            sets.append(np.full(count, -1, np.int32))
-            continue
+            return ArgBlock.empty(count)
         block = part.block if isinstance(part, DeferredBlock) else part
         # Working out a deferred block may have added texts to its pool.
         text = known if len(known) > len(pool) else _interned(pool, strings)
@@ -160,11 +158,6 @@ def _joined(
         is_text = (kind == Kind.TEXT) | (kind == Kind.JSON)
         value[is_text] = text[value[is_text]]
         value[block.tags >> 3 == pool.find(memory.CORE)] += first_core
-        sets.append(np.where(block.sets >= 0, block.sets + np.int32(first_set), np.int32(-1)))
-        offsets.append(block.offsets[1:] + first_row)
-        tags.append(text[block.tags >> 3] << 3 | kind)
-        values.append(value)
-        first_set, first_row = first_set + len(block.offsets) - 1, first_row + len(block.tags)
-    return ArgBlock(
-        np.concatenate(sets), np.concatenate(offsets), np.concatenate(tags), np.concatenate(values)
-    )
+        return replace(block, tags=text[block.tags >> 3] << 3 | kind, values=value)
+
+    return ArgBlock.joined(moved(*pair) for pair in zip(parts, origins, strict=True))

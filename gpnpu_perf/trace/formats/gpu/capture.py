@@ -167,24 +167,12 @@ class Capture:
 
     def _further_args(self) -> ArgBlock:
         """All parts' args in one block, since every block costs an entry for every slice."""
-        sets, offsets = [], [np.zeros(1, np.int64)]
-        tags, values = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
+        blocks = []
         for part in self._parts:
             none = Args(self.strings, len(part.start))
-            blocks = none.with_columns(part.args, part.arg_sets).blocks if part.args else ()
-            if not blocks:
-                sets.append(np.full(none.count, -1, np.int32))
-                continue
-            sets.append(blocks[0].sets + np.int32(sum(map(len, offsets)) - 1))
-            offsets.append(blocks[0].offsets[1:] + offsets[-1][-1])
-            tags.append(blocks[0].tags)
-            values.append(blocks[0].values)
-        return ArgBlock(
-            np.concatenate(sets),
-            np.concatenate(offsets),
-            np.concatenate(tags),
-            np.concatenate(values),
-        )
+            made = none.with_columns(part.args, part.arg_sets).blocks if part.args else ()
+            blocks.append(made[0] if made else ArgBlock.empty(none.count))
+        return ArgBlock.joined(blocks)
 
     def _launch_arrows(self) -> Flows:
         """Where a runtime call and the driver call inside it share an id, the runtime call wins."""
