@@ -9,6 +9,7 @@ from gpnpu_perf.analysis.part import ALL, busiest
 from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import parse, saved_query
+from gpnpu_perf.sql.session import is_rank
 from gpnpu_perf.sql.tables.schema import NOT_RECORDED, SHARED
 from gpnpu_perf.sql.tables.window import Part
 
@@ -66,7 +67,7 @@ def suitable_reports(
     }
     # The memory that it shares with the others may be its limit. A rank with a file of its own
     # shares none, and its window is on the job's clock, which the files do not have.
-    if part.core is not None and not (session.several and str(part.core).startswith("rank ")):
+    if part.core is not None and not (session.several and is_rank(part.core)):
         floors = session.run(saved_query("floor"), None, replace(part, core=None))
         if SHARED in (cores := floors.table["core"].to_pylist()):
             kept = floors.table.filter([core in (part.core, SHARED) for core in cores])

@@ -229,6 +229,12 @@ def plan_outputs(*paths: PathLike | None) -> None:
         call.outputs += planned
 
 
+def require_folder_of(output: PathLike) -> None:
+    """Call it before long work, so that a typo does not cost that time."""
+    if not Path(output).parent.is_dir():
+        raise GpnpuError(f"{output}: its folder does not exist. Create it, or choose another.")
+
+
 def signed(text: str, comment: str) -> str:
     """The text under a comment line by which `require_ours` can tell whether it was edited."""
     return f"{comment} {SIGNATURE} ({zlib.crc32(text.encode()):08x})\n{text}"

@@ -22,7 +22,7 @@ _TITLES = {
     "output_type": "Wide outputs",
     "unused_output": "An output that may be unused",
     "spill": "Spills to DDR",
-    "packing": "Weights that could be packed",
+    "packing": "Weights that could be packed, at a loss of precision",
     "batch": "Small batch",
     "starved": "Starved by a wait",
     "take_turns": "Engines take turns",

@@ -70,7 +70,7 @@ def scaled_time(time: float, ticks: float) -> str:
 def setting_text(name: str, value: object) -> str:
     """A machine's setting as people write it, such as '8MB'."""
     scale = _SETTING_SCALES.get(name.rpartition("_")[2])
-    if scale is None or name.startswith("dim.") or not isinstance(value, int | float):
+    if scale is None or "." in name or not isinstance(value, int | float):
         return str(value)
     base, units = scale
     power = max((power for power in range(len(units)) if value >= base**power), default=0)

@@ -76,6 +76,8 @@ class _Contents:
         stored = self.stored_copy_of(wanted)
         if stored is None or stored.options != wanted.options:
             return None
+        if wanted.companions != stored.companions:
+            return None
         if stored.is_read_otherwise_now and wanted.revision > stored.revision:
             return None
         if wanted.tags.items() <= stored.tags.items():

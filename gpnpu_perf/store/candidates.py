@@ -24,7 +24,7 @@ from gpnpu_perf.store.packing import read_timelines
 from gpnpu_perf.store.reading import Stored
 from gpnpu_perf.trace import ReadOptions, read_trace
 from gpnpu_perf.trace.dialects.native import REVISION
-from gpnpu_perf.trace.discovery import file_of
+from gpnpu_perf.trace.discovery import companions_of, file_of
 from gpnpu_perf.trace.formats.registry import format_of
 from gpnpu_perf.trace.formats.source import Source
 from gpnpu_perf.trace.timeline import Timeline
@@ -110,9 +110,13 @@ class FileCandidates:
             options = old.options
         elif old is not None and old.reading is None and old.options != options:
             _check_unrecorded_flags(file, old, reading)
+        revision, beside = REVISION, {p.name: p.stat().st_size for p in companions_of(real)}
         # With flags that were not recorded, and are not given now, it cannot be read again.
-        revision = REVISION if old is None or options == _digest(reading) else old.revision
-        entry = msgspec.structs.replace(entry, options=options, reading=reading, revision=revision)
+        if old is not None and options != _digest(reading):
+            revision, beside = old.revision, old.companions
+        entry = msgspec.structs.replace(
+            entry, options=options, reading=reading, revision=revision, companions=beside
+        )
         size = real.stat().st_size * (_EXPANSION if real.suffix in (".gz", ".zst") else 1)
         seconds = _SECONDS_PER_TRACE + size / _BYTES_PER_SECOND
         load = partial(_read, real.absolute(), reading, self._lanes_file)

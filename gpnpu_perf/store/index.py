@@ -43,6 +43,7 @@ class Entry(msgspec.Struct, frozen=True):
     summary: Summary = {}
     reading: Reading | None = None  # None for a run, and where an earlier release added the file
     revision: int = 1  # of the release that gave it its roles; see `dialects.native`
+    companions: dict[str, int] = {}  # the sizes of the files beside it that belong to it
 
     @property
     def is_read_otherwise_now(self) -> bool:

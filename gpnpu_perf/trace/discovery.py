@@ -125,6 +125,16 @@ def file_of(given: PathLike) -> Path:
     return traces[0]
 
 
+def companions_of(file: Path) -> list[Path]:
+    """The files beside a trace that are read with it, or repeat it."""
+    _, file_format = _sniff(file)
+    if not file_format or not file_format.companions:
+        return []
+    beside = {path.name for path in file.parent.iterdir()} - {file.name}
+    found = beside.intersection(file_format.companions(file.name, beside | {file.name}))
+    return [file.with_name(name) for name in sorted(found)]
+
+
 def _in_folder(folder: Path, shown: Path) -> list[str]:
     """`shown` is the path by which the user knows the folder: an archive's, if it came from one."""
     traces, others = _sorted_out(_files_under(folder))

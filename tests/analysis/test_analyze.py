@@ -97,6 +97,11 @@ def test_a_gpu_capture_is_told_in_steps_and_ops(shared_traces, cli, monkeypatch)
     assert lines[-1].startswith("Next: gpnpu-perf advise ")
 
 
+def test_the_next_command_needs_the_same_flags(cli, trace_of):
+    assert "Next: gpnpu-perf advise " in cli("analyze", trace_of()).out
+    assert "Next, with the same flags:" in cli("analyze", trace_of(), "--window=0:9000").out
+
+
 def test_a_folder_with_one_trace_does_not_repeat_its_path(
     shared_traces, tmp_path, cli, monkeypatch
 ):

@@ -5,7 +5,7 @@ import re
 from contextlib import closing
 
 from gpnpu_perf import read_trace
-from gpnpu_perf.render.table import as_table
+from gpnpu_perf.render.table import as_table, setting_text
 from gpnpu_perf.render.text import formatted
 from gpnpu_perf.sql import Session
 
@@ -51,3 +51,8 @@ def test_notes_stand_once_below_their_table():
         ["3", "[1]"],
         ["[1]", "why"],
     ]
+
+
+def test_only_a_machines_setting_gets_a_unit():
+    names = "ocm_size", "kernel.tile_size", "dim.batch_size"
+    assert [setting_text(name, 2048) for name in names] == ["2KB", "2048", "2048"]

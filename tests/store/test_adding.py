@@ -8,6 +8,7 @@ import pytest
 import gpnpu_perf
 from gpnpu_perf.store import candidates
 from gpnpu_perf.store.adding import MERGED_AT_ONCE
+from tests.support.gpu_profilers import write_rocprof_csv
 from tests.support.store_fixtures import HOST_RULES
 from tests.support.stores import assert_tidy, contents, rows, whole_traces
 
@@ -28,6 +29,19 @@ def test_adding_a_file_again_changes_no_byte(add, store, small_traces, monkeypat
     monkeypatch.chdir(Path(file).parent)
     assert statuses(add(file, "./00.pb", "--tag", "a=1")) == ["unchanged"] * 2
     assert contents(store) == before
+
+
+def test_a_file_of_the_same_run_that_arrives_later_is_read(add, store, tmp_path):
+    (folder := tmp_path / "run").mkdir()
+    kernels = write_rocprof_csv(folder)
+    calls = kernels.with_name("77_hip_api_trace.csv")
+    late = calls.rename(tmp_path / "late")
+    assert statuses(add(kernels)) == ["added"]
+    late.rename(calls)
+    assert statuses(add(kernels)) == ["replaced"]
+    assert statuses(add(kernels)) == ["unchanged"]
+    count = "SELECT count(*) AS slices FROM slice"
+    assert rows(store, count) == [{"slices": len(gpnpu_perf.read_trace(kernels).slices)}]
 
 
 def test_other_lane_rules_or_machine_flags_replace_it(add, store, host_trace, tmp_path):

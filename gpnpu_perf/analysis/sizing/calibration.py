@@ -22,7 +22,14 @@ from gpnpu_perf.analysis.sizing.fitting import (
 from gpnpu_perf.analysis.sizing.kernel_cache import KernelCache
 from gpnpu_perf.analysis.sizing.measurements import Measurement, read_measurements
 from gpnpu_perf.common.errors import GpnpuError, notify
-from gpnpu_perf.common.files import PathLike, plan_outputs, require_ours, signed, write_text
+from gpnpu_perf.common.files import (
+    PathLike,
+    plan_outputs,
+    require_folder_of,
+    require_ours,
+    signed,
+    write_text,
+)
 from gpnpu_perf.common.progress import progress
 from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.inputs.kernels import MachineLike, is_model
@@ -282,9 +289,8 @@ def _files(output: Path, bases: Mapping[str, Machine]) -> dict[str, str]:
         main = max(bases, key=lambda board: _slug(board) in bases[board].name.lower())
         files = {board: str(output.with_stem(f"{output.stem}-{_slug(board)}")) for board in bases}
         files[main] = str(output)
-    for file in files.values():  # before the fit, so that a typo does not cost its time
-        if not Path(file).parent.is_dir():
-            raise GpnpuError(f"{file}: its folder does not exist. Create it, or choose another.")
+    for file in files.values():
+        require_folder_of(file)
     return files
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpnpu_perf.common.errors import GpnpuError
-from gpnpu_perf.common.files import PathLike, plan_outputs, write_text
+from gpnpu_perf.common.files import PathLike, plan_outputs, require_folder_of, write_text
 from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.machine import Machine
 from gpnpu_perf.npu.kernel import Kernel, save_kernel
@@ -172,8 +172,7 @@ def require_writable(outputs: Sequence[PathLike]) -> None:
             raise GpnpuError(
                 f"{path}: end the name in .json for the kernel, or .py for its schedule."
             )
-        if not Path(path).parent.is_dir():
-            raise GpnpuError(f"{path}: its folder does not exist. Create it, or choose another.")
+        require_folder_of(path)
 
 
 def write_outputs(

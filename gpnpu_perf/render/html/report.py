@@ -19,6 +19,7 @@ from gpnpu_perf.render.summary import Screen
 from gpnpu_perf.render.ui.handover import origin_of
 from gpnpu_perf.sql import Result
 from gpnpu_perf.sql.lang.catalog import saved_query
+from gpnpu_perf.sql.session import is_rank
 from gpnpu_perf.sql.tables.window import WHOLE, Part
 from gpnpu_perf.trace.timeline import Timeline
 from gpnpu_perf.trace.timeline.model import Clock
@@ -110,7 +111,8 @@ def _timelines(reports: Sequence[Report], ui: str) -> Iterator[str]:
 def _advice(report: Report) -> Iterator[str]:
     findings = [asdict(finding) for finding in report.findings]
     for rank, finding in enumerate(findings, 1):
-        where = [finding["core"]] * (len(report.timeline.cores) > 1)
+        core = finding["core"]
+        where = [core] * (len(report.timeline.cores) > 1 and not is_rank(core))
         where += [finding["source"], f"`{finding_flags(finding)}`"]
         where += ["which is outside the timeline above"] * (rank not in report.places)
         rows = {"Seen": finding["evidence"], "Memory": finding["memory"]}

@@ -8,9 +8,9 @@ from gpnpu_perf.trace.formats.rocprof import other_outputs
 
 
 def _companions(name: str, beside: Collection[str]) -> list[str]:
-    """The report that Nsight exported it from, and rocprofv3's other outputs for the same run."""
+    """Its log, the report that Nsight exported it from, and rocprofv3's other outputs."""
     stem = re.sub(r"\.\w+(\.gz|\.zst)?$", "", name)
-    return [f"{stem}.nsys-rep", f"{stem}.qdrep", *other_outputs(name, beside)]
+    return [f"{name}-wal", f"{stem}.nsys-rep", f"{stem}.qdrep", *other_outputs(name, beside)]
 
 
 FORMAT = Format(
