@@ -4,6 +4,7 @@ Its operations are the device's activities and instants of the host's threads. T
 operation holds is an edge's lag: the host's work between two instants, or a launch's latency.
 """
 
+import threading
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from weakref import WeakKeyDictionary
@@ -133,13 +134,15 @@ class CaptureGraph:
 
 
 _BUILT: WeakKeyDictionary[Timeline, CaptureGraph] = WeakKeyDictionary()
+_BUILDING = threading.RLock()  # a query waits for the graph that advice is building beside it
 
 
 def capture_graph(timeline: Timeline) -> CaptureGraph:
     """It is kept for as long as the timeline is, since each piece of advice replays it."""
-    if timeline not in _BUILT:
-        _BUILT[timeline] = new_graph(replace(timeline))  # of a copy, or it would keep its key alive
-    return _BUILT[timeline]
+    with _BUILDING:
+        if timeline not in _BUILT:
+            _BUILT[timeline] = new_graph(replace(timeline))  # a copy, or it would keep its key
+        return _BUILT[timeline]
 
 
 def graph_of_slices(timeline: Timeline) -> CaptureGraph:
@@ -147,7 +150,9 @@ def graph_of_slices(timeline: Timeline) -> CaptureGraph:
 
     Their names may differ, since a page takes the users and folders out of those.
     """
-    for other, graph in list(_BUILT.items()):
+    with _BUILDING:
+        kept = list(_BUILT.items())
+    for other, graph in kept:
         if other.flows is timeline.flows and all(
             getattr(other.slices, column) is getattr(timeline.slices, column)
             for column in ("lane", "start", "end", "role", "core")
