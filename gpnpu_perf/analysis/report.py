@@ -79,7 +79,12 @@ def report_on(timeline: Timeline, part: Part) -> Report:
         if not timeline.cores:
             span = narrowed(extent_of(timeline, session, part), part, timeline)
             return Report(timeline, span, timeline)
-        if (overview := overview_of(session, part)) is None:
+        # The largest queries end before advice builds its graph, which keeps the peak down.
+        overview, found = session.both(
+            lambda: overview_of(session, part),
+            lambda: suitable_reports(session, part, ("regions", "lanes")),
+        )
+        if overview is None:
             raise nothing_runs(timeline, part)
         core = overview.run.floor["core"]
         bounds = "SELECT start_time, end_time FROM gpnpu_machine"
@@ -87,19 +92,15 @@ def report_on(timeline: Timeline, part: Part) -> Report:
         span = Span(start, max(end, start + 1))
         drawn = only_core(with_host_lanes(timeline, session, span), core)
         floors = _region_floors(session, overview) if not part.limits_time else {}
-
-        def advised() -> Advice:
-            findings = overview.findings
-            return findings_if_any(timeline, part) if findings is None else findings
-
-        def reported() -> dict[str, Result]:
-            found = suitable_reports(session, part, ("regions", "lanes"))
-            left_out = {*found, *FURTHER, *_OF_AN_NPU * is_capture(timeline)}
-            # The path comes last, when it can use the graph that advice has built.
-            rest = sorted((name for name in TITLES if name not in left_out), key=_PATH.__eq__)
-            return found | session.run_all({name: (saved_query(name), None, part) for name in rest})
-
-        findings, found = session.both(advised, reported)
+        left_out = {*found, *FURTHER, *_OF_AN_NPU * is_capture(timeline)}
+        # The path comes last, when it can use the graph that advice has built.
+        rest = sorted((name for name in TITLES if name not in left_out), key=_PATH.__eq__)
+        quick = overview.findings
+        findings, others = session.both(
+            lambda: findings_if_any(timeline, part) if quick is None else quick,
+            lambda: session.run_all({name: (saved_query(name), None, part) for name in rest}),
+        )
+        found |= others
         steps = session.run(_STEP_STARTS, None, Part(core)).rows() if overview.step else []
     places = _places(findings, timeline, [row[-1] for row in steps], span)
     total = overview.run.floor["total"]
