@@ -36,12 +36,13 @@ CREATE PERFETTO MACRO gpnpu_compute_work() RETURNS TableOrSubquery AS (
 --   blocked      [2-3]       [7-----10]         1
 -- returns: `core_id`, the time that it is `stalled`, and the `operation` with most of it
 CREATE PERFETTO MACRO gpnpu_stalls_in_compute() RETURNS TableOrSubquery AS (
-  WITH _waits AS MATERIALIZED (
+  WITH _others AS MATERIALIZED (SELECT core_id FROM gpnpu_machine WHERE hosted = 0 AND coalesce(level, '') = ''),
+  _waits AS MATERIALIZED (
     SELECT core_id, id, gpnpu_slice_operation!() AS operation, start_time, end_time FROM gpnpu_slice
     WHERE role = 'blocked' AND one_engine IS NULL AND end_time > start_time
-      AND core_id IN (
-        SELECT core_id FROM gpnpu_slice WHERE role = 'compute'
-          AND core_id IN (SELECT core_id FROM gpnpu_machine WHERE hosted = 0 AND coalesce(level, '') = '')
+      -- Said twice, or DuckDB would first hash the waits of every GPNPU in a store.
+      AND core_id IN (SELECT core_id FROM _others) AND core_id IN (
+        SELECT core_id FROM gpnpu_slice WHERE role = 'compute' AND core_id IN (SELECT core_id FROM _others)
         GROUP BY core_id HAVING min(coalesce(engine, '')) = max(coalesce(engine, '')))
   ),
   _computing AS MATERIALIZED (
