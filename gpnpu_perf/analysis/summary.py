@@ -9,9 +9,8 @@ from gpnpu_perf.analysis.part import ALL, busiest
 from gpnpu_perf.common.shown import Shown
 from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import parse, saved_query
-from gpnpu_perf.sql.session import is_rank
 from gpnpu_perf.sql.tables.schema import NOT_RECORDED, SHARED
-from gpnpu_perf.sql.tables.window import Part
+from gpnpu_perf.sql.tables.window import Part, is_rank
 
 if TYPE_CHECKING:
     import pandas as pd

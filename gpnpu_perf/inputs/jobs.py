@@ -16,8 +16,7 @@ from gpnpu_perf.common.errors import GpnpuError, listed, notify, notify_each_onc
 from gpnpu_perf.common.files import by_numbers
 from gpnpu_perf.sql import Result, Session
 from gpnpu_perf.sql.lang.catalog import saved_query
-from gpnpu_perf.sql.session import is_rank
-from gpnpu_perf.sql.tables.window import Part
+from gpnpu_perf.sql.tables.window import Part, is_rank
 from gpnpu_perf.store.address import SEPARATOR
 from gpnpu_perf.store.jobs import Contents, StoredRun, entries_beside, selector_of
 from gpnpu_perf.store.sessions import RanksSession

@@ -19,11 +19,11 @@ from gpnpu_perf.sql.lang import library
 from gpnpu_perf.sql.lang.catalog import Query, is_saved, saved_query
 from gpnpu_perf.sql.lang.naming import Parameters
 from gpnpu_perf.sql.lang.tokens import names
-from gpnpu_perf.sql.session import JOB_VIEW, is_rank
+from gpnpu_perf.sql.session import JOB_VIEW
 from gpnpu_perf.sql.tables import planner
 from gpnpu_perf.sql.tables.gpnpu import BUILDERS
 from gpnpu_perf.sql.tables.trace_set import TraceSet
-from gpnpu_perf.sql.tables.window import WHOLE, Part, PerCore
+from gpnpu_perf.sql.tables.window import WHOLE, Part, PerCore, is_rank
 from gpnpu_perf.store.address import store_address
 
 if TYPE_CHECKING:

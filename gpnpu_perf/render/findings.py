@@ -7,7 +7,7 @@ from typing import Any
 
 from gpnpu_perf.analysis.replay.finding import LEAST_SHARE, UPPER_BOUND
 from gpnpu_perf.render.table import display_unit, printable
-from gpnpu_perf.sql.session import is_rank
+from gpnpu_perf.sql.tables.window import is_rank
 
 _TITLES = {
     "late_issue": "Late issue while DDR idles",

@@ -26,7 +26,7 @@ from gpnpu_perf.sql.result import Result
 from gpnpu_perf.sql.tables import planner
 from gpnpu_perf.sql.tables import window as windows
 from gpnpu_perf.sql.tables.trace_set import TraceSet
-from gpnpu_perf.sql.tables.window import WHOLE, Part
+from gpnpu_perf.sql.tables.window import WHOLE, Part, is_rank
 from gpnpu_perf.trace.timeline import Timeline
 
 Request = tuple[Query | PathLike, Parameters | None, Part]  # the arguments of `Session.run`
@@ -49,11 +49,6 @@ class Engine(Protocol):
     def known_names(self, kind: NameKind, sql: str) -> list[str]: ...
 
     def close(self) -> object: ...
-
-
-def is_rank(core: object) -> bool:
-    """A core such as `rank 3` has that name only in its job, and so is on the job's clock."""
-    return str(core).startswith("rank ")
 
 
 class Session:

@@ -19,8 +19,7 @@ from gpnpu_perf.render.summary import Screen
 from gpnpu_perf.render.ui.handover import origin_of
 from gpnpu_perf.sql import Result
 from gpnpu_perf.sql.lang.catalog import saved_query
-from gpnpu_perf.sql.session import is_rank
-from gpnpu_perf.sql.tables.window import WHOLE, Part
+from gpnpu_perf.sql.tables.window import WHOLE, Part, is_rank
 from gpnpu_perf.trace.timeline import Timeline
 from gpnpu_perf.trace.timeline.model import Clock
 

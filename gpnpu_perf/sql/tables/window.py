@@ -56,6 +56,11 @@ _EVERY_TIME = f"""SELECT core_id, CAST({-_LATEST} AS BIGINT) AS window_start,
   CAST({_LATEST} AS BIGINT) AS window_end FROM _gpnpu_machine"""
 
 
+def is_rank(core: object) -> bool:
+    """A core such as `rank 3` has that name only in its job, and so is on the job's clock."""
+    return str(core).startswith("rank ")
+
+
 def bounds_of(window: Window | PerCore) -> tuple[Time, Time]:
     """The start and end of 'A:B' or of a pair. An end that is left out is open."""
     assert not isinstance(window, PerCore)  # users give no such window

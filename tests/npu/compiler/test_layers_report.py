@@ -2,6 +2,7 @@
 
 import json
 
+import onnx
 import pytest
 
 from gpnpu_perf.api.kernels import load_kernel, simulate
@@ -96,8 +97,10 @@ def test_compile_refuses_and_writes_nothing(tmp_path, monkeypatch, capsys, argum
 
 def test_a_trace_names_each_copys_node_and_purpose_and_the_machines_text_settings(tmp_path):
     graph = """(float[1,8,256,256] x) => (float[1,8,256,256] y) {
-        [first] a = Conv (x, w)  [second] y = Conv (a, v) }"""
-    path = from_text(tmp_path, graph, w=(8, 8, 1, 1), v=(8, 8, 1, 1))
+        a = Conv (x, w)  y = Conv (a, v) }"""
+    model = onnx.load(path := from_text(tmp_path, graph, w=(8, 8, 1, 1), v=(8, 8, 1, 1)))
+    model.graph.node[0].name, model.graph.node[1].name = "first", "second"  # old parsers take none
+    onnx.save(model, path)
     run = simulate(path, ocm_size="1MB")
     copies = """SELECT DISTINCT tensor, source, EXTRACT_ARG(arg_set_id, 'debug.purpose') AS purpose
         FROM gpnpu_slice JOIN slice USING (id) WHERE purpose IS NOT NULL"""
