@@ -74,9 +74,7 @@ class _Contents:
     def without_parsing(self, wanted: Entry) -> Outcome | None:
         """The outcome, if the trace is there already and needs no parsing."""
         stored = self.stored_copy_of(wanted)
-        if stored is None or stored.options != wanted.options:
-            return None
-        if wanted.companions != stored.companions:
+        if stored is None or stored.options != wanted.options or stored.is_completed_by(wanted):
             return None
         if stored.is_read_otherwise_now and wanted.revision > stored.revision:
             return None

@@ -110,10 +110,9 @@ class FileCandidates:
             options = old.options
         elif old is not None and old.reading is None and old.options != options:
             _check_unrecorded_flags(file, old, reading)
-        revision, beside = REVISION, {p.name: p.stat().st_size for p in companions_of(real)}
         # With flags that were not recorded, and are not given now, it cannot be read again.
-        if old is not None and options != _digest(reading):
-            revision, beside = old.revision, old.companions
+        revision = REVISION if old is None or options == _digest(reading) else old.revision
+        beside = {path.name: path.stat().st_size for path in companions_of(real)}
         entry = msgspec.structs.replace(
             entry, options=options, reading=reading, revision=revision, companions=beside
         )

@@ -43,7 +43,13 @@ class Entry(msgspec.Struct, frozen=True):
     summary: Summary = {}
     reading: Reading | None = None  # None for a run, and where an earlier release added the file
     revision: int = 1  # of the release that gave it its roles; see `dialects.native`
-    companions: dict[str, int] = {}  # the sizes of the files beside it that belong to it
+    #: The sizes of the files beside it that belong to it. None if they were not recorded.
+    companions: dict[str, int] | None = None
+
+    def is_completed_by(self, newer: "Entry") -> bool:
+        """Whether files of its run have arrived or changed. If one is gone, only we may have it."""
+        was, now = self.companions, newer.companions or {}
+        return was is not None and was != now and was.keys() <= now.keys()
 
     @property
     def is_read_otherwise_now(self) -> bool:

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -41,7 +42,23 @@ def test_a_file_of_the_same_run_that_arrives_later_is_read(add, store, tmp_path)
     assert statuses(add(kernels)) == ["replaced"]
     assert statuses(add(kernels)) == ["unchanged"]
     count = "SELECT count(*) AS slices FROM slice"
-    assert rows(store, count) == [{"slices": len(gpnpu_perf.read_trace(kernels).slices)}]
+    whole = [{"slices": len(gpnpu_perf.read_trace(kernels).slices)}]
+    assert rows(store, count) == whole
+    calls.unlink()  # the store may now have the only copy
+    assert statuses(add(kernels)) == ["unchanged"]
+    assert rows(store, count) == whole
+
+
+def test_a_run_that_an_earlier_release_stored_keeps_the_files_that_are_gone(add, store, tmp_path):
+    (folder := tmp_path / "run").mkdir()
+    kernels = write_rocprof_csv(folder)
+    assert statuses(add(kernels)) == ["added"]
+    index = store / "gpnpu-store.json"
+    older, changes = re.subn(r',\s*"companions":\s*\{[^}]*\}', "", index.read_text())
+    assert changes == 1
+    index.write_text(older)
+    kernels.with_name("77_hip_api_trace.csv").unlink()
+    assert statuses(add(kernels)) == ["unchanged"]
 
 
 def test_other_lane_rules_or_machine_flags_replace_it(add, store, host_trace, tmp_path):
