@@ -104,7 +104,8 @@ def folder(tmp_path, monkeypatch, pytestconfig):
 @pytest.mark.thorough
 def test_a_flag_with_no_effect_says_so(cli, folder, line, unused):
     without, given = cli(*line.split()), cli(*line.split(), *unused.split())
-    assert (given.status, given.out.replace(", with the same flags", "")) == (0, without.out)
+    opening = "Next:" if "--trace-processor" in unused else "Next, with the same flags:"
+    assert (given.status, given.out) == (0, without.out.replace("Next:", opening))
     assert (without.err.count("no effect"), given.err.count("no effect")) == (0, 1)
 
 
