@@ -1,7 +1,6 @@
 """What an argument stands for: trace files, a store, a run in memory, or a kernel to simulate."""
 
 import glob
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +26,7 @@ from gpnpu_perf.machine import load_machine
 from gpnpu_perf.store.address import store_address
 from gpnpu_perf.trace import ReadOptions, reading
 from gpnpu_perf.trace.discovery import file_of, trace_files
-from gpnpu_perf.trace.formats.source import Source
+from gpnpu_perf.trace.formats.source import Source, head_text
 from gpnpu_perf.trace.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -192,8 +191,7 @@ def _is_kernel(given: object) -> bool:
         if path.suffix.lower() != ".json":
             return path.suffix.lower() in (".py", ".onnx")
         with suppress(GpnpuError), peek_input(path) as file:  # reading it in earnest says why not
-            head = file.read(_KERNEL_HEAD_BYTES)
-            text = head.decode(json.detect_encoding(head), errors="ignore")
+            text = head_text(file.read(_KERNEL_HEAD_BYTES))
             return bool(_KERNEL_FORMAT.search(re.split(r'"(?:ph|traceEvents)"', text)[0]))
         return False
     if os.path.lexists(path) or path.suffix or glob.has_magic(str(given)) or store_address(given):

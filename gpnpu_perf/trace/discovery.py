@@ -9,6 +9,7 @@ import glob
 import re
 import shutil
 from collections import defaultdict
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -127,12 +128,13 @@ def file_of(given: PathLike) -> Path:
 
 def companions_of(file: Path) -> list[Path]:
     """The files beside a trace that are read with it, or repeat it."""
-    _, file_format = _sniff(file)
-    if not file_format or not file_format.companions:
-        return []
-    beside = {path.name for path in file.parent.iterdir()} - {file.name}
-    found = beside.intersection(file_format.companions(file.name, beside | {file.name}))
-    return [file.with_name(name) for name in sorted(found)]
+    with suppress(GpnpuError), peek_input(file) as opened:  # reading it in earnest says why not
+        file_format = format_of(Source(opened, file.name, file, is_quiet=True).head)
+        if file_format and file_format.companions:
+            names = {path.name for path in file.parent.iterdir()}
+            found = names.intersection(file_format.companions(file.name, names)) - {file.name}
+            return [file.with_name(name) for name in sorted(found)]
+    return []
 
 
 def _in_folder(folder: Path, shown: Path) -> list[str]:

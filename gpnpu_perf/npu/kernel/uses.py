@@ -8,7 +8,8 @@ from operator import attrgetter
 import numpy as np
 
 from gpnpu_perf.npu.kernel import program as p
-from gpnpu_perf.npu.kernel.loops.memory import earlier_uses, first_of_each_group, views_in
+from gpnpu_perf.npu.kernel.loops.memory import earlier_uses, views_in
+from gpnpu_perf.trace.graph.loops.walks import first_of_each_group
 from gpnpu_perf.trace.timeline import Array
 
 

@@ -34,15 +34,10 @@ def _groups(source: Array, sink: Array, slices: int) -> Array:
     flag 1 ─▶ wait b
     flag 2 ─▶ wait b
     """
-    leader = np.arange(slices)  # per sink, the first one of its group
-    while True:
-        group, least = leader[sink], np.full(slices, slices)
-        np.minimum.at(least, source, group)
-        if (least[source] == group).all():
-            return np.asarray(group)
-        np.minimum.at(leader, group, least[source])
-        while (leader[leader] != leader).any():
-            leader = leader[leader]
+    from gpnpu_perf.trace.graph.loops.walks import first_of_each_group  # few traces need it
+
+    links = np.column_stack([sink, source + slices]).astype(np.int64)  # a slice may be both ends
+    return np.asarray(first_of_each_group(2 * slices, links.ravel().data)[sink])
 
 
 def turned_back(timeline: Timeline) -> Timeline:

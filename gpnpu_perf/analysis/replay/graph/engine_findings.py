@@ -27,7 +27,13 @@ from gpnpu_perf.analysis.replay.graph.prediction import Times
 from gpnpu_perf.analysis.replay.graph.selection import shortened
 from gpnpu_perf.common.errors import listed
 from gpnpu_perf.sql import Session
-from gpnpu_perf.trace.capture.engines import IS_ROOT, ONE_ENGINE, is_runtime, records_dependencies
+from gpnpu_perf.trace.capture.engines import (
+    ENGINE,
+    IS_ROOT,
+    ONE_ENGINE,
+    is_runtime,
+    records_dependencies,
+)
 from gpnpu_perf.trace.capture.engines.blame import CAUSES
 from gpnpu_perf.trace.capture.engines.build import engines_of, moves_data
 from gpnpu_perf.trace.capture.patterns import without_number
@@ -176,7 +182,7 @@ class EngineJudge(Judge):
         """Those inside compute, as `gpnpu_stalls_in_compute` has them."""
         rows = waits[self._computing.left_of(self._start[waits], self._end[waits]) == 0]
         share = self._stretches(rows).length / max(self._window[1] - self._window[0], 1)
-        engine = self.timeline.args.column("gpnpu_engine").texts()[self._role == Role.COMPUTE]
+        engine = self.timeline.args.column(ENGINE).texts()[self._role == Role.COMPUTE]
         if share >= LEAST_SHARE and len(np.unique(engine)) < 2:
             self.remarks.append(
                 f"Stalls inside its compute take {share:.1%} of the run: "
@@ -258,7 +264,7 @@ class EngineJudge(Judge):
     def _turns(self) -> Iterator[Fix[Edit]]:
         """Engines that all ran at once would compute only as long as the busiest does."""
         computes = np.flatnonzero(self._in_scope & (self._role == Role.COMPUTE))
-        if not self.timeline.args.has("gpnpu_engine") and not self.engines:
+        if not self.timeline.args.has(ENGINE) and not self.engines:
             return  # its lanes may be copies of one engine, such as warps
         engine = engines_of(self.timeline)[computes]
         busy = {name: self._stretches(computes[engine == name]) for name in present(engine)}

@@ -398,25 +398,6 @@ def earlier_uses(uses: cython.const[i64][::1]):
     return found.array()
 
 
-def first_of_each_group(count: index, links: cython.const[i64][::1]):
-    """Per number below `count`, the lowest that pairs in `links` lead to from it."""
-    result = np.arange(count, dtype=np.int64)
-    lower: i64[::1] = memoryview(result)
-    at: index
-    for at in range(0, len(links), 2):
-        one: i64 = links[at]
-        other: i64 = links[at + 1]
-        while lower[one] != lower[other]:  # climb the higher side, and hang it under the other
-            if lower[one] < lower[other]:
-                one, other = other, one
-            above: i64 = lower[one]
-            lower[one] = lower[other]
-            one = above
-    for at in range(count):
-        lower[at] = lower[lower[at]]
-    return result
-
-
 @cython.final
 @cython.cclass
 class Origins:

@@ -141,7 +141,8 @@ def capture_graph(timeline: Timeline) -> CaptureGraph:
     """It is kept for as long as the timeline is, since each piece of advice replays it."""
     with _BUILDING:
         if timeline not in _BUILT:
-            _BUILT[timeline] = new_graph(replace(timeline))  # a copy, or it would keep its key
+            # Of a copy, or the graph would keep its key alive.
+            _BUILT[timeline] = new_graph(replace(timeline))
         return _BUILT[timeline]
 
 
